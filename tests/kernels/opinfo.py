@@ -1,6 +1,6 @@
 """Compare every OpInfo operator that runs on the device, without a fallback, with the CPU.
 
-    torchport run --driver cuda opinfo.py --dtypes float32 bfloat16 --shard 1/8
+    torchport run --driver cuda opinfo.py --dtypes float32 bfloat16 --jobs 8
 
 Each sample is tried as it is, or non-contiguous, or unaligned, or with NaNs, by turns; then in place
 on itself, and for its gradients. A result passes if it is within the dtype's tolerance of the CPU's,
@@ -9,10 +9,12 @@ or else no further from the CPU's float64 result than three times what the CPU's
 
 import argparse
 import itertools
+import multiprocessing
 import sys
 import time
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
 
 import torch
@@ -151,39 +153,49 @@ def check(op, dtype, count):
     return verdict
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--ops", nargs="+", default=["*"], metavar="PATTERN")
-    parser.add_argument("--dtypes", nargs="+", default=DTYPES.split())
-    parser.add_argument("--samples", type=int, default=9)
-    parser.add_argument("--shard", default="1/1", metavar="I/N")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
-    args = parser.parse_args()
+def check_shard(args, shard):
+    """How often each verdict came, and the operator that each of those without a kernel lacks."""
     warnings.simplefilter("ignore")
-    shard, shards = map(int, args.shard.split("/"))
     ops = [
         op
         for op in op_db
         if matches(op, " ".join(args.ops)) and not matches(op, f"{UNPREDICTABLE} {WITHOUT_KERNELS}")
-    ][shard - 1 :: shards]
+    ][shard :: args.jobs]
     end, verdicts, without_kernel = time.monotonic() + args.seconds, Counter(), {}
     for name, op in itertools.product(args.dtypes, ops):
         dtype = getattr(torch, name)
         if dtype not in op.supported_dtypes("cuda") or op.full_name in without_kernel:
             continue
-        verdict = check(op, dtype, args.samples) if time.monotonic() < end else "not reached"
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            verdict = check(op, dtype, args.samples) if time.monotonic() < end else "not reached"
         if verdict.startswith("fell back"):
-            without_kernel[op.full_name] = verdict.split("::")[-1]
+            without_kernel[op.full_name] = f"{verdict.split('::')[-1]}/{name}"
         elif verdict.startswith("sample"):
             print(f"FAILED {op.full_name}/{name}: {' '.join(verdict.split())[:330]}", flush=True)
             verdicts["failed"] += 1
         else:
             verdicts[verdict] += 1
+    return verdicts, without_kernel
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--ops", nargs="+", default=["*"], metavar="PATTERN")
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES.split())
+    parser.add_argument("--samples", type=int, default=9)
+    parser.add_argument("--jobs", type=int, default=1, help="processes that share the operators")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
+    args = parser.parse_args()
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        others = [pool.submit(check_shard, args, shard) for shard in range(1, args.jobs)]
+        verdicts, without_kernel = check_shard(args, 0)
+        for other in others:
+            verdicts += other.result()[0]
+            without_kernel |= other.result()[1]
     print(f"without a kernel: {' '.join(sorted(set(without_kernel.values())))}")
     print(f"{len(without_kernel)} operators fall back; cases of the others: {dict(verdicts)}")
-    return 1 if verdicts["failed"] or not verdicts["passed"] else 0
+    return 1 if verdicts["failed"] or verdicts["not reached"] or not verdicts["passed"] else 0
 
 
 if __name__ == "__main__":
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        sys.exit(main())
+    sys.exit(main())

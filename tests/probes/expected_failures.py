@@ -6,7 +6,6 @@ The lists are strict: a probe that starts to answer rightly must be taken off.
 import torch
 
 EVERY_DRIVER = {
-    "streams.external_stream_wraps_a_handle": "a stream has one id, however its handle was obtained",
     "threads.backward_runs_in_another_thread": "backward runs on the calling thread by design",
 }
 if torch.__version__ >= (2, 14):

@@ -30,7 +30,10 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }  // to one that was current
   c10::DeviceCapability getDeviceCapability(c10::Device) const override { return {}; }  // every dtype
 
-  c10::Stream getStream(c10::Device device) const override { return wrap(current_stream(index_of(device))); }
+  c10::Stream getStream(c10::Device device) const override {
+    const int index = index_of(device);
+    return c10::Stream(c10::Stream::UNSAFE, torch_device(index), current_stream_id(index));
+  }
   c10::Stream getDefaultStream(c10::Device device) const override {
     return wrap(default_stream(index_of(device)));
   }
@@ -41,9 +44,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return getNewStream(device, high_priority ? kHighestPriority : 0);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
-    const Stream& previous = current_stream(index_of(stream.device()));
-    if (previous.id() != stream.id()) set_current_stream(unwrap(stream));
-    return wrap(previous);
+    const c10::Stream previous = getStream(stream.device());
+    if (previous.id() != stream.id()) set_current_stream(previous.device_index(), stream.id());
+    return previous;
   }
   void* getStreamNativeHandle(const c10::Stream stream) const override { return unwrap(stream).queue.handle; }
   bool isStreamCapturing(const c10::Stream& stream) const {

@@ -68,12 +68,14 @@ Graph& graph_of(void* handle) {
 
 // Graphs work on the current stream.
 struct StreamScope {
-  explicit StreamScope(Stream& stream) : device(stream.device()), previous(current_stream(stream.device())) {
-    set_current_stream(stream);
+  explicit StreamScope(Stream& stream)
+      : device(stream.device()), index(stream.device()), previous(current_stream_id(index)) {
+    set_current_stream(index, stream.id());
   }
-  ~StreamScope() { set_current_stream(previous); }
+  ~StreamScope() { set_current_stream(index, previous); }
   DeviceScope device;
-  Stream& previous;
+  const int index;
+  const int64_t previous;
 };
 
 // A stream made without the non-blocking flag takes turns with its device's default stream. A real
@@ -108,10 +110,9 @@ void check_choice_of_stream(const Stream& stream, const Work& work) {
   if (stream.device() != current.device()) {
     if (checker::enabled)
       checker::on_stray_launch("foreign-stream", work.name, site_of(work), stream, current);
-    if (work.is_kernel)
-      fail(Failure::kInvalidHandle,
-           c10::str("invalid resource handle: ", work.name, " is launched on ", stream_name(stream.slot),
-                    " while the current device is ", current.device()));
+    fail(Failure::kInvalidHandle,
+         c10::str("invalid resource handle: ", work.name, " is launched on ", stream_name(stream.slot),
+                  " while the current device is ", current.device()));
   } else if (checker::enabled && current.capture && !stream.capture) {
     checker::on_stray_launch("uncaptured-launch", work.name, site_of(work), stream, current);
   }

@@ -12,6 +12,7 @@ namespace tp {
 namespace {
 
 constexpr size_t kStreamsPerPool = 32;
+constexpr int64_t kExternal = int64_t(1) << 32;
 
 struct StreamPool {
   std::vector<Stream*> streams;
@@ -40,7 +41,18 @@ Streams& streams() {
   return *made;
 }
 
-thread_local std::array<Stream*, kMaxDevices> thread_streams;
+struct Current {
+  Stream* stream = nullptr;
+  int64_t id = 0;
+};
+thread_local std::array<Current, kMaxDevices> thread_streams;
+
+Current& current_on(int device) {
+  if (unsigned(device) >= kMaxDevices) check_device(device);
+  Current& current = thread_streams[device];
+  if (!current.stream) current.stream = &default_stream(device);
+  return current;
+}
 
 void complain_of_synchronization() {
   const std::string complaint = "called a synchronizing " + platform_name + " operation";
@@ -85,14 +97,17 @@ Stream* find_stream(void* handle) {
   return nullptr;
 }
 
+int64_t external_id(const Stream& stream) { return stream.is_default() ? 0 : stream.id() | kExternal; }
+
 Stream& stream_with_id(int device, int64_t id) {
   check_device(device);
   Lock lock;
   auto& all = streams().all;
   if (id == 0) return all[device];
-  TORCH_CHECK(id > 0 && size_t(id) < all.size() && all[id].device() == device, "Unrecognized stream ", id,
+  const size_t slot = id & ~kExternal;
+  TORCH_CHECK(slot > 0 && slot < all.size() && all[slot].device() == device, "Unrecognized stream ", id,
               " on ", device_prefix, ":", device);
-  return all[id];
+  return all[slot];
 }
 
 Stream& stream_in_slot(int slot) {
@@ -106,15 +121,13 @@ std::string stream_name(int slot) {
   return c10::str(name, " of ", device_prefix, ":", stream.device());
 }
 
-Stream& current_stream(int device) {
-  if (unsigned(device) >= kMaxDevices) check_device(device);
-  Stream*& current = thread_streams[device];
-  if (!current) current = &default_stream(device);
-  return *current;
-}
+Stream& current_stream(int device) { return *current_on(device).stream; }
 
-void set_current_stream(Stream& stream) {
-  if (std::exchange(thread_streams[stream.device()], &stream) != &stream) checker::on_stream_switch();
+int64_t current_stream_id(int device) { return current_on(device).id; }
+
+void set_current_stream(int device, int64_t id) {
+  Stream& stream = stream_with_id(device, id);
+  if (std::exchange(thread_streams[device], {&stream, id}).stream != &stream) checker::on_stream_switch();
 }
 
 bool query(Stream& stream) {

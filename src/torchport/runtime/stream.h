@@ -37,12 +37,15 @@ Stream& new_stream(int device, int priority);
 Stream* find_stream(void* handle);  // on any device; null if it is unknown
 Stream& pooled_stream(int device, int priority);
 Stream& stream_with_handle(int device, void* handle);  // an unknown handle is an external stream
-Stream& stream_with_id(int device, int64_t id);
+// As in PyTorch, a stream that is named by its handle has another id than it was made with.
+int64_t external_id(const Stream&);
+Stream& stream_with_id(int device, int64_t id);  // either of the two
 Stream& stream_in_slot(int slot);
 std::string stream_name(int slot);
 
 Stream& current_stream(int device);
-void set_current_stream(Stream&);
+int64_t current_stream_id(int device);  // the one by which it was made current
+void set_current_stream(int device, int64_t id);
 
 bool query(Stream&);
 void synchronize(Stream&, const char* caller = "synchronize");

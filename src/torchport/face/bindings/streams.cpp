@@ -17,9 +17,8 @@ int resolve(int device) { return device < 0 ? current_device() : device; }
 
 // Makes a stream and its device current, and answers the device and that device's stream from before.
 std::pair<int, int64_t> enter_stream(int device, int64_t id) {
-  Stream& stream = stream_with_id(device, id);
-  const int64_t previous = current_stream(device).id();
-  set_current_stream(stream);
+  const int64_t previous = current_stream_id(device);
+  set_current_stream(device, id);
   return {exchange_device(device), previous};
 }
 
@@ -54,14 +53,14 @@ void bind_streams(py::module_& module) {
   });
 
   module.attr("HIGHEST_PRIORITY") = kHighestPriority;
-  module.def("current_stream", [](int device) { return current_stream(resolve(device)).id(); });
+  module.def("current_stream", [](int device) { return current_stream_id(resolve(device)); });
   module.def("enter_stream", enter_stream);
   module.def("leave_stream", [](int device, std::pair<int, int64_t> previous) {
-    set_current_stream(stream_with_id(device, previous.second));
+    set_current_stream(device, previous.second);
     set_current_device(previous.first);
   });
   module.def("external_stream", [](int device, uintptr_t handle) {
-    return stream_with_handle(resolve(device), reinterpret_cast<void*>(handle)).id();
+    return external_id(stream_with_handle(resolve(device), reinterpret_cast<void*>(handle)));
   });
   module.def("stream_handle", [](int device, int64_t id) {
     return uintptr_t(stream_with_id(resolve(device), id).queue.handle);
