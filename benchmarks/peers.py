@@ -1,5 +1,7 @@
 """Measure torchport and its peer as two processes that take turns, and print the medians beside a target."""
 
+import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 Measure = Callable[[], float]
 
@@ -47,6 +50,26 @@ def worker(command: list[str]) -> Iterator[Callable[[str], float]]:
             return float(reply)
 
         yield measure
+
+
+class Worker:
+    """A program under a driver, or under stock PyTorch, that answers each line of its input in JSON."""
+
+    def __init__(self, driver: str | None, *arguments: object, cache: Path | None = None) -> None:
+        command = torchport("--driver", driver, *arguments) if driver else python(*arguments)
+        environment = os.environ | ({"TORCHPORT_CACHE": str(cache)} if cache else {})
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+
+    def __call__(self, request: str) -> Any:
+        print(request, file=self._process.stdin, flush=True)
+        if not (self._process.stdout and (reply := self._process.stdout.readline())):
+            raise SystemExit(f"a worker ended while measuring {request}")
+        return json.loads(reply)
+
+    def close(self) -> None:
+        self._process.communicate()
 
 
 def take_turns(ours: Measure, peer: Measure, rounds: int) -> tuple[float, float]:

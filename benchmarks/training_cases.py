@@ -1,4 +1,4 @@
-"""One process of benchmarks/kernels.py: times the cases that stdin names, and answers in JSON.
+"""One process of benchmarks/shared_kernels.py: times the cases that stdin names, and answers in JSON.
 
 It needs transformers and torchvision. Weights are random, so nothing is downloaded.
 """

@@ -97,11 +97,27 @@ def family_calls():
             True,
             None,
         )
+    sums, seed = tensor(FLOAT, 2, 4, 256), tensor(LONG)
+    backward = *[heads] * 4, None, heads, sums, seed, seed, number(0.1), [True] * 4, True, None
+    yield "_scaled_dot_product_efficient_attention_backward", *backward
+    yield "_embedding_bag", matrix, rows, rows, False, 2, False, None, False, -1
+    yield "grid_sampler_2d_backward", image, image, tensor(HALF, 64, 7, 7, 2), 0, 2, False, [True, True]
+    yield "_upsample_bicubic2d_aa_backward", image, [7, 7], [64, 64, 9, 9], False, None, None
+    yield "reflection_pad2d_backward", image, tensor(HALF, 64, 64, 5, 5), [1] * 4
+    yield "_ctc_loss.Tensor", tensor(FLOAT, 9, 300, 5), tensor(LONG, 300, 4), rows, rows, 0, False
+    yield "_thnn_fused_gru_cell", *[tensor(HALF, 300, 384)] * 2, tensor(HALF, 300, 128), None, None
+    yield "median.dim", matrix, 1, False
 
 
 def formula_calls(dtypes=(BFLOAT16, DOUBLE, DTYPES["Char"], BOOL, DTYPES["ComplexFloat"])):
     """Every formula for every kind of dtype that it takes."""
-    settings = {"mask": tensor(BOOL, 9), "mode": "floor", "approximate": "tanh", "is_result": False}
+    settings = {
+        "mask": tensor(BOOL, 9),
+        "mode": "floor",
+        "approximate": "tanh",
+        "is_result": False,
+        "order": 1,
+    }
     for name, (arguments, _) in FORMULAS.items():
         for dtype in dtypes:
             values = (

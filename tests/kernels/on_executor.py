@@ -67,7 +67,7 @@ def cases(takes_all):
     """Without `all`, those with edges, straddled rows and local memory, and one of each other generator."""
     import torch
 
-    from kernels.in_process import checks, test_indexing, test_layouts, test_libraries
+    from kernels.in_process import checks, test_indexing, test_layers, test_layouts, test_libraries
 
     edges = ["unaligned output", "column on odd rows", "slice", "transposed input", "odd transpose"]
     yield from (
@@ -78,6 +78,7 @@ def cases(takes_all):
     yield partial(test_layouts.test_softmax, (9, 4096), 1, checks.F32)
     yield partial(test_layouts.test_layer_and_rms_norm, 70, 264, checks.BF16)
     yield test_indexing.test_embedding
+    yield partial(test_libraries.test_attention, 70, 91, 2, checks.BF16, True, 2)
     yield partial(
         checks.agrees,
         lambda *lists: torch._foreach_add(*lists),
@@ -91,8 +92,11 @@ def cases(takes_all):
         yield test_layouts.test_sort_and_scan
         yield partial(test_indexing.test_colliding_updates, checks.F32)
         yield partial(test_libraries.test_convolution, "grouped", False)
-        yield partial(test_libraries.test_attention, 70, 91, 2, checks.BF16, True)
-        yield partial(test_libraries.test_attention, 1, 300, 2, checks.F32, False)
+        yield partial(test_layers.test_embedding_bags, "max", checks.F32)
+        yield partial(test_layers.test_ctc_loss, True)
+        yield partial(test_layers.test_grid_sample, "bicubic", "reflection")
+        yield partial(test_layers.test_resizing, (7, 61), "bicubic", True)
+        yield partial(test_libraries.test_attention, 1, 300, 2, checks.F32, False, 2)
 
 
 def main():

@@ -27,12 +27,11 @@ DTYPES = "float32 float16 bfloat16 int64 int32 int16 int8 uint8 bool"
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 UNPREDICTABLE = """*empty* *rand* *dropout* normal* uniform bernoulli multinomial exponential cauchy geometric
 log_normal *rrelu *fractional* *attention* *lowrank resize* as_strided* jiterator* *sparse*
-torch.ops* *unpool* to argsort"""
+torch.ops* to argsort"""
 WITHOUT_KERNELS = "linalg.[!vc]* linalg.cond fft.* signal.* *svd* *chol* lu* *_solve pinverse ormqr qr"
 # Equal keys may come in any order, and CUDA's statistics have other dtypes and sizes than the CPU's.
-FIRST_RESULT_ONLY = (
-    "sort topk *native_batch_norm* _batch_norm_with_update native_layer_norm native_group_norm"
-)
+FIRST_RESULT_ONLY = """sort topk kthvalue *median *native_batch_norm* _batch_norm_with_update
+native_layer_norm native_group_norm"""
 KEEPS_ITS_NUMBERS = """linalg* byte char short int long *cross_entropy* *max_pool* *bucketize
 *searchsorted hist* *cum* *quantile unique* mode *median"""
 
@@ -124,8 +123,8 @@ def ways_for(op, sample, dtype, number):
         yield "gradient"
 
 
-def check(op, dtype, count):
-    """ "passed", "fell back", "skipped", or what went wrong."""
+def check(op, dtype, count, partly):
+    """ "passed", "fell back", "skipped", or what went wrong. Adds each call that fell back to `partly`."""
     torch.manual_seed(0)
     samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 4 * count))
     verdict = "skipped"
@@ -142,8 +141,8 @@ def check(op, dtype, count):
             except Exception as error:
                 return f"sample {number}, {way}: {type(error).__name__}: {error}"
             if fell_back := activation.recorder.fallbacks() - before:
-                if verdict != "passed" and number >= 2:
-                    return f"fell back {min(fell_back)}"
+                verdict = verdict if verdict == "passed" else "fell back"
+                partly.update(fell_back)
                 continue
             if problem := difference(
                 actual, expected, lambda s=sample, w=way: evaluate(op, s, w, "cpu", widen=True)
@@ -154,28 +153,26 @@ def check(op, dtype, count):
 
 
 def check_shard(args, shard):
-    """How often each verdict came, and the operator that each of those without a kernel lacks."""
+    """The count of each verdict, the operators that never ran on the device, and the calls that fell back."""
     warnings.simplefilter("ignore")
     ops = [
         op
         for op in op_db
         if matches(op, " ".join(args.ops)) and not matches(op, f"{UNPREDICTABLE} {WITHOUT_KERNELS}")
     ][shard :: args.jobs]
-    end, verdicts, without_kernel = time.monotonic() + args.seconds, Counter(), {}
+    end, verdicts, fallbacks, served = time.monotonic() + args.seconds, Counter(), Counter(), set()
     for name, op in itertools.product(args.dtypes, ops):
         dtype = getattr(torch, name)
-        if dtype not in op.supported_dtypes("cuda") or op.full_name in without_kernel:
+        if dtype not in op.supported_dtypes("cuda"):
             continue
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            verdict = check(op, dtype, args.samples) if time.monotonic() < end else "not reached"
-        if verdict.startswith("fell back"):
-            without_kernel[op.full_name] = f"{verdict.split('::')[-1]}/{name}"
-        elif verdict.startswith("sample"):
+            verdict = check(op, dtype, args.samples, fallbacks) if time.monotonic() < end else "not reached"
+        if verdict.startswith("sample"):
             print(f"FAILED {op.full_name}/{name}: {' '.join(verdict.split())[:330]}", flush=True)
-            verdicts["failed"] += 1
-        else:
-            verdicts[verdict] += 1
-    return verdicts, without_kernel
+            verdict = "failed"
+        verdicts[verdict] += 1
+        served |= {op.full_name} if verdict in ("passed", "failed") else set()
+    return verdicts, Counter(op.full_name for op in ops if op.full_name not in served), fallbacks
 
 
 def main():
@@ -188,12 +185,11 @@ def main():
     args = parser.parse_args()
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         others = [pool.submit(check_shard, args, shard) for shard in range(1, args.jobs)]
-        verdicts, without_kernel = check_shard(args, 0)
-        for other in others:
-            verdicts += other.result()[0]
-            without_kernel |= other.result()[1]
-    print(f"without a kernel: {' '.join(sorted(set(without_kernel.values())))}")
-    print(f"{len(without_kernel)} operators fall back; cases of the others: {dict(verdicts)}")
+        shards = [check_shard(args, 0), *(other.result() for other in others)]
+    verdicts, unserved, fallbacks = (sum(counts, Counter()) for counts in zip(*shards, strict=True))
+    print(f"calls that fell back: {' '.join(f'{op[6:]}:{count}' for op, count in sorted(fallbacks.items()))}")
+    print(f"{len(unserved)} operators never ran on the device: {' '.join(sorted(unserved))}")
+    print(f"cases: {dict(verdicts)}")
     return 1 if verdicts["failed"] or verdicts["not reached"] or not verdicts["passed"] else 0
 
 

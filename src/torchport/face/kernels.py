@@ -3,13 +3,14 @@
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.errors import say
-from torchport.face import decompositions, dtypes
+from torchport.face import decompositions, dtypes, traits
 from torchport.face.shim import Native
 from torchport.ops import operators
 from torchport.ops.planning import Form, Planner, Route
@@ -80,11 +81,15 @@ def routes(is_wanted: Callable[[Entry], bool]) -> Iterator[tuple[str, Route]]:
         if not is_wanted(entry):
             continue
         name = f"aten::{pattern.partition('.')[0]}"
-        refused = dtypes.refused_by(name)
+        as_written = Route(
+            entry,
+            refused=dtypes.refused_by(name),
+            refuses_cpu_scalars=name.removeprefix("aten::") in traits.NO_CPU_SCALARS,
+        )
         schemas = {op: _schema(op) for op in (*overloads[name], *overloads[f"{name}_"])}
         for op in overloads[name]:
             if op == f"aten::{pattern}" or (pattern.endswith(".*") and not schemas[op].is_mutable):
-                for form, route in _forms(op, schemas, entry, refused):
+                for form, route in _forms(op, schemas, as_written):
                     if (
                         not _has_kernel(form, "CompositeImplicitAutograd")
                         or _has_kernel(form, "CPU")
@@ -97,12 +102,9 @@ def routes(is_wanted: Callable[[Entry], bool]) -> Iterator[tuple[str, Route]]:
 _FUSED_ON_A_GPU = {"aten::_fused_rms_norm"}
 
 
-def _forms(
-    op: str, schemas: dict[str, torch.FunctionSchema], entry: Entry, refused: Iterable[str]
-) -> Iterator[tuple[str, Route]]:
+def _forms(op: str, schemas: dict[str, torch.FunctionSchema], route: Route) -> Iterator[tuple[str, Route]]:
     """`op`, and the overloads that differ from it only in where the results go."""
-    names = tuple(refused)
-    yield op, Route(entry, refused=names)
+    yield op, route
     if schemas[op].is_mutable:
         return
     inputs = _inputs(schemas[op])
@@ -111,9 +113,9 @@ def _forms(
             continue
         outs = [argument for argument in schema.arguments if argument.is_out]
         if not outs:
-            yield other, Route(entry, Form.IN_PLACE, refused=names)
+            yield other, replace(route, form=Form.IN_PLACE)
         elif len(outs) == len(schema.returns) and (_has_kernel(other, "CPU") or _has_kernel(other, "CUDA")):
-            yield other, Route(entry, Form.OUT, len(outs), names)
+            yield other, replace(route, form=Form.OUT, outs=len(outs))
 
 
 def _schema(op: str) -> torch.FunctionSchema:

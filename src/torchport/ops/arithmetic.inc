@@ -21,10 +21,26 @@ TP_FUNCTION T power(T a, T b) {
     if (rest & 1) result *= base;
   return (T)result;
 }
+TP_FUNCTION T common_divisor(T a, T b) {
+  u64 high = a < 0 ? 0 - (u64)a : a, low = b < 0 ? 0 - (u64)b : b;
+  while (low) {
+    const u64 rest = high % low;
+    high = low;
+    low = rest;
+  }
+  return (T)high;
+}
+TP_FUNCTION T common_multiple(T a, T b) {
+  const T multiple = (T)((u64)quotient(a, common_divisor(a, b)) * (u64)b);
+  return multiple < 0 ? (T)(0 - (u64)multiple) : multiple;
+}
 
 #elif defined(TP_REAL_KIND)
 TP_FUNCTION T logistic(T a) { return 1 / (1 + exp(-a)); }
 TP_FUNCTION T softplus(T a) { return larger(a, 0) + log1p(exp(-fabs(a))); }
+TP_FUNCTION T log_of_sum(T a, T b) {
+  return a == b && fabs(a) == TP_INFINITY ? a : larger(a, b) + log1p(exp(-fabs(a - b)));
+}
 TP_FUNCTION T blend(T a, T b, T weight) {
   return fabs(weight) < (T)0.5f ? a + weight * (b - a) : b - (b - a) * (1 - weight);
 }
@@ -48,6 +64,38 @@ TP_FUNCTION T floor_quotient(T a, T b) {
   if (whole == 0) return copysign((T)0, a / b);
   T floored = floor(whole);
   return whole - floored > (T)0.5f ? floored + 1 : floored;
+}
+// Newton's method from Winitzki's estimate; in the tails on log(erfc), which keeps its digits there.
+TP_FUNCTION T inverse_erf(T a) {
+  const T y = fabs(a), slope = (T)1.12837916709551257390;
+  if (!(y < 1)) return y == 1 ? a * TP_INFINITY : TP_NAN;
+  const T depth = -log((1 - y) * (1 + y)), middle = (T)4.3307f - depth / 2;
+  T x = y < (T)0.25f ? y / slope : sqrt(sqrt(middle * middle + depth / (T)0.147f) - middle);
+  for (int turn = 0; turn < (sizeof(T) == 4 ? 2 : 4); turn++) {
+    const T miss = y < (T)0.5f ? y - erf(x) : log(erfc(x) / (1 - y)) * erfc(x);
+    x += miss / (slope * exp(-x * x));
+  }
+  return copysign(x, a);
+}
+// Both reflect negative arguments, climb to 10 by the recurrence, and end with Stirling's series.
+#define TP_PI (T)3.14159265358979323846
+TP_FUNCTION T digamma(T a) {
+  if (a == 0) return copysign((T)TP_INFINITY, -a);
+  if (a < 0 && a == floor(a)) return TP_NAN;
+  T total = a < 0 ? -TP_PI / tan(TP_PI * (a - rint(a))) : 0, x = a < 0 ? 1 - a : a;
+  for (; x < 10; x += 1) total -= 1 / x;
+  const T r = 1 / (x * x);
+  const T tail = (T)1 / 252 - r * ((T)1 / 240 - r * ((T)1 / 132 - r * ((T)691 / 32760 - r / 12)));
+  return total + log(x) - (T)0.5f / x - r * ((T)1 / 12 - r * ((T)1 / 120 - r * tail));
+}
+TP_FUNCTION T trigamma(T a) {
+  T total = 0, x = a < (T)0.5f ? 1 - a : a;
+  for (; x < 10; x += 1) total += 1 / (x * x);
+  const T r = 1 / (x * x);
+  const T tail = (T)1 / 42 - r * ((T)1 / 30 - r * ((T)5 / 66 - r * ((T)691 / 2730 - r * 7 / 6)));
+  total += r / 2 + (1 + r * ((T)1 / 6 - r * ((T)1 / 30 - r * tail))) / x;
+  const T mirrored = TP_PI / sin(TP_PI * (a - rint(a)));
+  return a < (T)0.5f ? mirrored * mirrored - total : total;
 }
 
 #elif defined(TP_COMPLEX_KIND)

@@ -98,6 +98,12 @@ BITS = {
     8: DTYPES["UInt64"],
     16: DType("Bits128", None, 16, "bits128"),
 }
+LARGEST = {
+    "Half": 65504.0,
+    "BFloat16": 3.3895313892515355e38,
+    "Float": 3.4028234663852886e38,
+    "Double": 1.7976931348623157e308,
+}
 RANKS = {"boolean": 0, "integer": 1, "real": 2, "complex": 3, None: -1}
 
 

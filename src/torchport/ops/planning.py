@@ -34,6 +34,7 @@ class Route:
     form: Form = Form.AS_WRITTEN
     outs: int = 0
     refused: Collection[str] = ()  # dtypes of the first tensor for which a GPU has no kernel
+    refuses_cpu_scalars: bool = False
 
 
 class Planner:
@@ -75,9 +76,8 @@ def _serve(plan: Plan, route: Route, arguments: list[Any]) -> Sequence[Result]:
     require(tensors[0].dtype.name not in route.refused)
     require(entry.moves_bits or all(tensor.dtype.kind for tensor in tensors))
     require(entry.takes_lazy_views or not any(tensor.is_conj or tensor.is_neg for tensor in tensors))
-    require(
-        entry.takes_cpu_scalars or not any(isinstance(v, Number) and v.is_tensor for v in _leaves(arguments))
-    )
+    if any(isinstance(value, Number) and value.is_tensor for value in _leaves(arguments)):
+        require(entry.takes_cpu_scalars and not route.refuses_cpu_scalars)
     if route.form is Form.IN_PLACE:
         plan.outs = arguments[:1]
     elif route.form is Form.OUT:

@@ -23,6 +23,7 @@ class Tuning:
     padded_edge: int = 256  # from this size, and so many multiplications, unaligned matrices are padded
     padded_work: int = 1 << 32
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
+    tiled_scores: int = 1 << 22  # up to so many, our tiled kernels beat blocks of BLAS products
     workspace_bytes: int = 1 << 28  # attention and our convolution work in pieces of about this size
 
 

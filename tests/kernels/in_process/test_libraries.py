@@ -1,11 +1,14 @@
 """Products, convolution and attention: by the driver's libraries, and by our own kernels."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
 from on_device.support import no_fallbacks
 
 from torchport import activation
+from torchport.ops.operators import attention
 
 from .checks import BF16, F16, F32, randn, trains, tuned
 
@@ -65,6 +68,14 @@ def test_the_report_says_which_convolution_ran():
         assert (activation.recorder.routines() - before)["convolution cuDNN"] == 1
 
 
+@pytest.fixture(params=["tiles", "blocks"])
+def batch(request):
+    """Plans are kept by shape, so each way gets a batch size of its own."""
+    is_tiled = request.param == "tiles"
+    with tuned(workspace_bytes=1), mock.patch.object(attention._Attention, "goes_in_tiles", is_tiled):
+        yield 2 if is_tiled else 3
+
+
 @pytest.mark.parametrize(
     ("rows", "columns", "key_heads", "dtype", "causal"),
     [
@@ -76,41 +87,53 @@ def test_the_report_says_which_convolution_ran():
         (3, 5, 4, F16, True),
     ],
 )
-def test_attention(rows, columns, key_heads, dtype, causal):
+def test_attention(rows, columns, key_heads, dtype, causal, batch):
     def attend(*tensors):
         return F.scaled_dot_product_attention(
             *(t.transpose(1, 2) for t in tensors), is_causal=causal, enable_gqa=True
         )
 
-    with tuned(workspace_bytes=1):
-        trains(
-            attend,
-            randn(2, rows, 4, 24, dtype=dtype),
-            *(randn(2, columns, key_heads, 24, dtype=dtype) for _ in "kv"),
-        )
+    others = (randn(batch, columns, key_heads, 24, dtype=dtype) for _ in "kv")
+    trains(attend, randn(batch, rows, 4, 24, dtype=dtype), *others)
+
+
+@pytest.mark.parametrize(("features", "results"), [(128, 72), (5, 128)])
+def test_attention_with_wide_and_unequal_heads(features, results, batch):
+    query, key, value = (
+        randn(batch, 1, 66, features),
+        randn(batch, 1, 35, features),
+        randn(batch, 1, 35, results),
+    )
+    trains(F.scaled_dot_product_attention, query, key, value)
 
 
 @pytest.mark.parametrize("rows", [2, 70])
-def test_attention_with_a_bias_and_a_row_that_sees_nothing(rows):
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(F32).min])
+def test_attention_with_a_bias_and_a_row_that_sees_nothing(rows, hidden, batch):
+    def attend(query, key, value, bias):
+        if query.is_cpu and hidden > -torch.inf:  # the CPU's fused backward loses that row's sum
+            return (query @ key.mT / 8**0.5 + bias).softmax(-1) @ value
+        return F.scaled_dot_product_attention(query, key, value, bias)
+
     bias = randn(1, 2, rows, 40)
-    bias[:, :, 1] = -torch.inf
-    trains(F.scaled_dot_product_attention, randn(2, 2, rows, 8), randn(2, 2, 40, 8), randn(2, 2, 40, 8), bias)
+    bias[:, :, 1] = hidden
+    trains(attend, randn(batch, 2, rows, 8), randn(batch, 2, 40, 8), randn(batch, 2, 40, 8), bias)
 
 
-@pytest.mark.parametrize(("length", "dtype", "tolerance"), [(130, F32, 1e-4), (128, F16, 2e-2)])
-def test_attention_draws_the_same_dropout_in_its_backward(length, dtype, tolerance):
+@pytest.mark.parametrize(("length", "dtype", "tolerance"), [(126, F32, 1e-4), (128, F16, 2e-2)])
+def test_attention_draws_the_same_dropout_in_its_backward(length, dtype, tolerance, batch):
     """With the identity for values, the result shows the mask. cuDNN takes the second case."""
-    query, key = (randn(1, 2, length, 128, dtype=dtype).cuda().requires_grad_() for _ in "qk")
-    value = torch.eye(length, device="cuda", dtype=dtype).repeat(1, 2, 1, 1)
+    query, key = (randn(batch, 1, length, 128, dtype=dtype).cuda().requires_grad_() for _ in "qk")
+    value = torch.eye(length, device="cuda", dtype=dtype).repeat(batch, 1, 1, 1)
     before = activation.recorder.routines()
-    with no_fallbacks(), tuned(workspace_bytes=1, fused_scores=1):
+    with no_fallbacks(), tuned(fused_scores=1):
         dropped = F.scaled_dot_product_attention(query, key, value, dropout_p=0.25)
         gradient = torch.randn_like(dropped)
         ours = torch.autograd.grad(dropped, (query, key), gradient)
     is_fused = activation.active.driver == "cuda" and dtype == F16
     assert activation.recorder.routines() - before == {f"attention {'cuDNN' if is_fused else 'torchport'}": 2}
     kept = dropped != 0
-    assert 0.73 < kept.float().mean() < 0.77 and not torch.equal(kept[0, 0, :64], kept[0, 0, 64:128])
+    assert 0.73 < kept.float().mean() < 0.77 and not torch.equal(kept[0, 0, :60], kept[0, 0, 64:124])
     plain = (query @ key.mT / 128**0.5).softmax(-1) * kept / 0.75
     torch.testing.assert_close(
         (dropped, ours),

@@ -48,7 +48,7 @@ def scatter(
         values, table, picks = _in_wider_elements(
             values.expand(table.sizes).as_bits(), table.as_bits(), picks
         )
-    writer = Writer(plan, "scatter", _atomic_update(dtype, update) if update else "")
+    writer = Writer(plan, "scatter", atomic_update(dtype, update) if update else "")
     writer.operands({"values": values}, {"table": table})
     if not isinstance(values, Tensor):
         value, beside = "values" if update else dtype.store("values"), {}
@@ -122,7 +122,7 @@ def _in_wider_elements(
     return widened(dense), widened(table), narrowed
 
 
-def _atomic_update(dtype: DType, update: str) -> str:
+def atomic_update(dtype: DType, update: str) -> str:
     """An element of under 4 bytes is swapped as a part of its word."""
     require(dtype.kind != "complex")
     word = BITS[max(dtype.size, 4)]

@@ -3,16 +3,18 @@
 from torchport.ops.dtypes import DType
 from torchport.ops.generators.coordinates import for_each
 from torchport.ops.plan import Plan
+from torchport.ops.source import arithmetic
 from torchport.ops.tensors import Tensor, ceiling
 
 _PIECE = 16
 _ENOUGH_LINES = 1 << 14  # to keep a device busy with one thread each
 
 
-def scan(plan: Plan, sign: str, identity: str, x: Tensor, value: str, out: Tensor, total: DType) -> None:
+def scan(plan: Plan, combine: str, identity: str, x: Tensor, value: str, out: Tensor, total: DType) -> None:
     """A thread walks one piece of a line, starting from the scanned totals of the earlier pieces.
 
-    `sign` is an operator of C, and `value` an expression of `seen`, an element of `x`.
+    `combine` is an expression of the earlier total `a` and the later `b`, and `value` one of `seen`, an
+    element of `x`. Both may call what arithmetic.inc defines.
     """
     outer, length, inner = x.sizes
     piece = length if length <= 4 * _PIECE or (inner > 1 and outer * inner >= _ENOUGH_LINES) else _PIECE
@@ -22,7 +24,9 @@ def scan(plan: Plan, sign: str, identity: str, x: Tensor, value: str, out: Tenso
     def walk(first: str, each: str) -> str:
         return f"""{total.value} total = {first};
 TP_UNROLL_BY_4 for (Index i = part * piece; i < TP_MIN(places, (part + 1) * piece); i++) {{
-const {x.dtype.value} seen = x(n, i, k); total = total {sign} ({total.value})({value}); {each}
+const {x.dtype.value} seen = x(n, i, k);
+const T a = total, b = (T)({value});
+total = {combine}; {each}
 }}"""
 
     inputs, first = {"x": x}, identity
@@ -36,8 +40,9 @@ const {x.dtype.value} seen = x(n, i, k); total = total {sign} ({total.value})({v
             inputs,
             {"out": totals},
             sizes,
+            arithmetic(total),
         )
-        scan(plan, sign, identity, totals, "seen", carries, total)
+        scan(plan, combine, identity, totals, "seen", carries, total)
         inputs, first = {"x": x, "carry": carries}, f"part ? carry(n, part - 1, k) : {identity}"
     for_each(
         plan,
@@ -47,4 +52,5 @@ const {x.dtype.value} seen = x(n, i, k); total = total {sign} ({total.value})({v
         inputs,
         {"out": out},
         sizes,
+        arithmetic(total),
     )

@@ -1,23 +1,23 @@
 """Attention in memory that is linear in the length: no call keeps a whole matrix of scores.
 
-The DNN library's fused kernel runs where it takes the call. Else the queries go in blocks, each with
-two products around a row-wise softmax, so that every vendor's matrix units do the work. The backward
-computes the weights, and draws the same dropout, again. A few queries take one tiled kernel instead.
+The DNN library's fused kernel runs where it takes the call, and else our tiled kernels. But those do
+not use matrix units, so a large call for which the BLAS does goes in blocks of queries, each with two
+products around a row-wise softmax. Every backward computes the weights, and draws the dropout, again.
 """
 
-import math
 from collections.abc import Iterator
 
 from torchport.ops.dtypes import BITS, FLOAT, INT, LONG
-from torchport.ops.generators.folds import Fold, sums
+from torchport.ops.generators import attention as kernels
+from torchport.ops.generators.folds import sums
 from torchport.ops.generators.reduction import reduce
 from torchport.ops.generators.rowwise import Pass, RowProgram, rowwise
 from torchport.ops.operators.copies import copy, dense, fill, merged, zeros
 from torchport.ops.operators.products import multiply
-from torchport.ops.operators.softmax import exp_for, softmax_passes
+from torchport.ops.operators.softmax import softmax_passes
 from torchport.ops.plan import Plan
 from torchport.ops.registry import serves
-from torchport.ops.source import Writer, is_aligned, strided
+from torchport.ops.source import Writer, is_aligned
 from torchport.ops.target import Routine, source_file
 from torchport.ops.tensors import (
     VECTOR_BYTES,
@@ -26,7 +26,6 @@ from torchport.ops.tensors import (
     Value,
     ceiling,
     dense_strides,
-    power_of_two,
     require,
 )
 
@@ -39,44 +38,17 @@ _BY_POSITION = (3, 1, 2, 0)  # the order in memory that models want back
 _DRAWN_BY_THE_LIBRARY = BITS[8]
 
 
-class _Attention:
-    def __init__(
-        self,
-        plan: Plan,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        bias: Tensor | None,
-        dropout: Number,
-        causal: bool,
-        scale: Number | None,
-    ) -> None:
-        require(
-            query.rank == key.rank == value.rank == 4
-            and query.dtype.unrounded is FLOAT
-            and query.dtype is key.dtype is value.dtype
-        )
-        self.batches, self.heads, self.rows, features = query.sizes
-        self.columns = key.sizes[2]
-        require(
-            query.numel
-            and key.numel
-            and value.numel
-            and self.heads % key.sizes[1] == 0
-            and dropout.within(0, 1)
-        )
-        require(key.sizes[:3] == value.sizes[:3] and (key.sizes[0], key.sizes[3]) == (self.batches, features))
-        require(bias is None or bias.dtype.kind == "real")
-        self.plan = plan
-        self.query, self.key, self.value = query, key, value
-        self.bias = bias and bias.expand((self.batches, self.heads, self.rows, self.columns))
-        self.dropout = dropout.value
-        self.causal = causal
-        self.scale = 1 / math.sqrt(features) if scale is None else scale.value
-        self.exp = exp_for(query.dtype)
-        self.score = "s" if bias is None else "(s + bias)"
-        if causal:
-            self.score = f"(column > first_row + own_row ? -TP_INFINITY : {self.score})"
+class _Attention(kernels.Attention):
+    @property
+    def goes_in_tiles(self) -> bool:
+        has_blas = self.plan.target.blas(self.query.dtype).has_product
+        is_small = self.score_count <= self.plan.tuning.tiled_scores
+        return kernels.fits_in_tiles(self) and (is_small or not has_blas)
+
+    @property
+    def score(self) -> str:
+        score = "s" if self.bias is None else "(s + bias)"
+        return f"(column > first_row + own_row ? -TP_INFINITY : {score})" if self.causal else score
 
     def by_head(self, tensor: Tensor) -> Tensor:
         """A batch of matrices, one for each head of the queries."""
@@ -123,16 +95,16 @@ class _Attention:
             "first_row": Value(first, INT),
             "block_rows": Value(rows, INT),
             "all_rows": Value(self.rows, INT),
-            "limit": Value(min(round(self.dropout * 2**32), 2**32 - 1), BITS[4]),
-            "boost": Value(1 / (1 - self.dropout) if self.dropout < 1 else 0, FLOAT),
+            **self.dropout_values,
         }
         operands: dict[str, Tensor | Value] = {**inputs, **values}
         if self.bias is not None:
             operands["bias"] = self.bias.narrow(2, first, rows).narrow(3, 0, columns)
         declarations = f"#define WEIGHT ({self.exp}({self.score} - top) * share)\n#define KEPT 1"
         if self.dropout:
-            sequence = "(u64)(row / block_rows) * all_rows + first_row + own_row + ((u64)(column / 4) << 40)"
-            draw = f"philox(seed, {sequence}, offset)"
+            draw = kernels.dropout_draw(
+                "((u64)(row / block_rows) * all_rows + first_row + own_row)", "column"
+            )
             word = "(column & 2 ? (column & 1 ? {0}[3] : {0}[2]) : (column & 1 ? {0}[1] : {0}[0]))".format(
                 f"{draw}.at"
             )
@@ -164,7 +136,6 @@ class _Attention:
     def fused(self, is_backward: bool, out: Tensor, log_sums: Tensor, deterministic: bool) -> Routine | None:
         """The library compiles for each shape, which only large and regular ones repay."""
         tensors = (self.query, self.key, self.value, out)
-        scores = self.batches * self.heads * self.rows * self.columns
         is_regular = not self.rows % _BLOCK_ROWS and not self.columns % _BLOCK_ROWS and self.dropout < 1
         is_laid_out = all(
             t.strides[3] == 1 and 0 not in t.strides and is_aligned(t, t.strides[:3], VECTOR_BYTES)
@@ -172,7 +143,7 @@ class _Attention:
         )
         if (
             self.bias is not None
-            or scores < self.plan.tuning.fused_scores
+            or self.score_count < self.plan.tuning.fused_scores
             or not is_regular
             or not is_laid_out
         ):
@@ -182,74 +153,6 @@ class _Attention:
         return self.plan.target.routine(
             "attention", is_backward, self.query.dtype.name, *geometries, *settings
         )
-
-    def in_one_kernel(self, out: Tensor, log_sums: Tensor) -> None:
-        """A group takes one query, and the keys a tile at a time, rescaling as the largest score grows."""
-        writer = Writer(self.plan, "attention")
-        tensors = {
-            "query": self.query,
-            "key": self.key,
-            "value": self.value,
-            **({} if self.bias is None else {"bias": self.bias}),
-        }
-        outputs = {"out": out, "log_sums": log_sums.unsqueeze(3)}
-        writer.operands({**tensors, "scale": Value(self.scale, FLOAT)}, outputs)
-        for name, tensor in {**tensors, **outputs}.items():
-            writer.strides(name, tensor)
-        writer.sizes(
-            heads=self.heads,
-            repeats=self.heads // self.key.sizes[1],
-            rows=self.rows,
-            columns=self.columns,
-            features=self.query.sizes[3],
-            results=out.sizes[3],
-        )
-        Fold({"top": (FLOAT, "0")}, "", "a.top = fmax(a.top, b.top);").declare(writer, "Top", writer.threads)
-        sums(FLOAT, total="0").declare(writer, "Total", writer.threads)
-        across = power_of_two(out.sizes[3])
-
-        def at(name: str, row: str, column: str) -> str:
-            head = "shared_head" if name in ("key", "value") else "head"
-            return strided(name, "batch", head, row, column)
-
-        def load(name: str, row: str, column: str) -> str:
-            return tensors[name].dtype.load(at(name, row, column))
-
-        body = f"""TP_SHARED float weights[TP_THREADS];
-TP_SHARED Top tops[TP_SHARED_FOLDS];
-TP_SHARED Total totals[TP_SHARED_FOLDS];
-const Index row = (Index)TP_GROUP % rows, head = (Index)TP_GROUP / rows % heads;
-const Index batch = (Index)TP_GROUP / rows / heads;
-const Index shared_head = head / repeats, end = {"TP_MIN(columns, row + 1)" if self.causal else "columns"};
-const int feature = TP_MIN(TP_THREAD % {across}, results - 1), slice = TP_THREAD / {across};
-float top = -3.4028234e38f, sum = 0;
-Total mine = Total_start();
-for (Index first = 0; first < end; first += TP_THREADS) {{
-const Index column = TP_MIN(first + TP_THREAD, end - 1);
-float score = 0;
-_Pragma("unroll 16") for (Index i = 0; i < features; i++)
-score += {load("query", "row", "i")} * {load("key", "column", "i")};
-score = score * scale{"" if self.bias is None else " + " + load("bias", "row", "column")};
-if (first + TP_THREAD >= end) score = -TP_INFINITY;
-Top seen; seen.top = fmax(top, score);
-seen = Top_across(seen, tops);
-const float shrink = {self.exp}(top - seen.top), weight = {self.exp}(score - seen.top);
-top = seen.top; mine.total = mine.total * shrink + weight; sum *= shrink;
-weights[TP_THREAD] = weight;
-TP_BARRIER;
-const int present = TP_MIN(end - first, TP_THREADS);
-_Pragma("unroll 16") for (int i = slice; i < present; i += TP_THREADS / {across})
-sum += weights[i] * {load("value", "first + i", "feature")};
-TP_BARRIER;
-}}
-const float total = Total_across(mine, totals).total;
-weights[TP_THREAD] = sum;
-TP_BARRIER;
-if (TP_THREAD >= results) return;
-for (int i = TP_THREAD + {across}; i < TP_THREADS; i += {across}) sum += weights[i];
-{at("out", "row", "feature")} = {out.dtype.store("total == 0 ? 0 : sum / total")};
-if (TP_THREAD == 0) {at("log_sums", "row", "0")} = total == 0 ? 0 : top + log(total);"""
-        writer.launch(body, self.batches * self.heads * self.rows, cooperates=True)
 
 
 def _save_generator(plan: Plan, seed: Tensor, offset: Tensor, count: int) -> None:
@@ -308,9 +211,17 @@ def forward(
         and call.columns <= _FEW_KEYS
         and value.sizes[3] <= min(plan.tuning.threads, plan.target.most_threads)
     ):
-        call.in_one_kernel(out, log_sums)
-        return results
-    queries, keys, values = map(call.by_head, (query, key, value))
+        kernels.by_query(call, out, log_sums)
+    elif call.goes_in_tiles:
+        kernels.in_tiles(call, out, log_sums, state)
+    else:
+        _in_blocks(call, out, log_sums, state)
+    return results
+
+
+def _in_blocks(call: _Attention, out: Tensor, log_sums: Tensor, state: dict[str, Tensor]) -> None:
+    plan = call.plan
+    queries, keys, values = map(call.by_head, (call.query, call.key, call.value))
     by_head = out.merged(0, 2) or plan.empty((call.batches * call.heads, *out.sizes[2:]), out.dtype)
     for block in call.blocks():
         first, rows, columns = block
@@ -331,7 +242,6 @@ def forward(
         multiply(plan, by_head.narrow(1, first, rows), weights, values.narrow(1, 0, columns))
     if by_head.slot != out.slot:
         copy(plan, out, call.split(by_head))
-    return results
 
 
 @serves("_scaled_dot_product_efficient_attention_backward", uses_libraries=True)
@@ -382,6 +292,29 @@ def backward(
                 "attention's backward needs the query, key and value laid out as its forward had them"
             )
     for_bias = zeros(plan, call.bias.sizes, call.bias.dtype) if call.bias is not None and wanted[3] else None
+    saved_state = {"seed": seed, "offset": offset}
+    if (
+        call.goes_in_tiles
+        and log_sums.rank == 3
+        and log_sums.narrow(2, 0, call.rows).sizes == query.sizes[:3]
+    ):
+        require(log_sums.dtype is FLOAT)
+        named = zip(("for_query", "for_key", "for_value", "for_bias"), (*results, for_bias), strict=True)
+        outputs = {name: result for name, result in named if result is not None}
+        kernels.backward_in_tiles(call, gradient, out, log_sums, saved_state, outputs)
+    else:
+        _backward_in_blocks(call, gradient, saved_state, results, for_bias)
+    return *results, for_bias
+
+
+def _backward_in_blocks(
+    call: _Attention,
+    gradient: Tensor,
+    state: dict[str, Tensor],
+    results: list[Tensor],
+    for_bias: Tensor | None,
+) -> None:
+    plan, query, key, value = call.plan, call.query, call.key, call.value
     queries, keys, values, gradients = map(call.by_head, (query, key, value, gradient))
     for_queries = plan.empty(queries.sizes, query.dtype)
     for_keys, for_values = (plan.empty(tensor.sizes, FLOAT) for tensor in (keys, values))
@@ -400,7 +333,7 @@ def backward(
         call.softmax(
             "attention_backward",
             block,
-            {"seed": seed, "offset": offset},
+            state,
             {"s": call.split(scores), "g": call.split(for_weights)},
             {"kept": call.split(weights), "out": call.split(for_scores)},
             "kept = WEIGHT * KEPT; out = kept * g - WEIGHT * level;",
@@ -433,4 +366,3 @@ def backward(
                 "out = a.total;",
                 {"out": result.unsqueeze(2)},
             )
-    return *results, for_bias

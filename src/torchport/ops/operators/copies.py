@@ -1,7 +1,8 @@
 """Operators that move, convert or make values, and the copies that other planners need."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from torchport.ops.dtypes import BOOL, DOUBLE, LONG, RANKS, DType, cast, promote
 from torchport.ops.generators.coordinates import for_each, grid_of
@@ -202,6 +203,24 @@ def arange(plan: Plan, start: Number, end: Number, step: Number, out: Tensor) ->
         {"first": Value(first, exact), "stride": Value(stride, exact)},
         {"out": out},
     )
+    return out
+
+
+@serves("linspace.out logspace.out")
+def spaced(plan: Plan, start: Number, end: Number, count: int, *rest: Any) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    base: Sequence[Number] = rest[:-1]
+    out: Tensor = rest[-1]
+    require(out.dtype.kind == "real" and count >= 0)
+    plan.may_resize = not out.numel
+    plan.check_out(out, (count,), out.dtype, (1,))
+    numbers = {"start": start, "end": end, **({"base": base[0]} if base else {})}
+    require(all(number.dtype.kind != "complex" for number in numbers.values()))
+    value = "i < TP_MAX(count / 2, 1) ? start + step * i : end - step * (count - 1 - i)"
+    code = f"""const {out.dtype.value} step = count > 1 ? (end - start) / (count - 1) : 0, value = {value};
+set_out({"pow(base, value)" if base else "value"}, i);"""
+    values = {name: Value(number, out.dtype) for name, number in numbers.items()}
+    for_each(plan, "spaced", {"i": count}, code, values, {"out": out}, {"count": count})
     return out
 
 

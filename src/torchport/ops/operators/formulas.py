@@ -6,10 +6,12 @@ may call what arithmetic.inc defines. `ROUNDED(x)` rounds to the precision of th
 the expression depends on the arguments, the row is a function of them.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torchport.ops.dtypes import LARGEST
 from torchport.ops.tensors import Number, Tensor, require
 
 
@@ -110,9 +112,28 @@ def _leaky_relu_backward(is_result: bool, slope: Number, **_: object) -> Formula
     return _activation("a > 0 ? g : g * slope")
 
 
+def _polygamma(order: int, **_: object) -> Formula:
+    require(order in (0, 1))
+    return _floating("trigamma(a)" if order else "digamma(a)")
+
+
+def _nan_to_number(a: Tensor, **given: Number | None) -> Formula:
+    largest = LARGEST.get(a.dtype.name)
+    require(a.dtype.kind != "complex")
+    defaults = {"for_nan": "0", "above": f"(T){largest}", "below": f"(T)-{largest}"}
+    for_nan, above, below = (default if given[name] is None else name for name, default in defaults.items())
+    real = f"a != a ? {for_nan} : a == TP_INFINITY ? {above} : a == -TP_INFINITY ? {below} : a"
+    return Formula(real, "a", "a", one_dtype=True)
+
+
+def _logit(eps: Number | None, **_: object) -> Formula:
+    x = "a" if eps is None or not eps.within(0, math.inf) else "(a < eps ? eps : a > 1 - eps ? 1 - eps : a)"
+    return _floating(f"log({x} / (1 - {x}))")
+
+
 _SHIFT_IS_WHOLE = "b < 0 || b >= 8 * sizeof(T)"
-_UNARY_MATH = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh
-asinh acosh atanh erf erfc lgamma"""
+_UNARY_MATH = """exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh
+asinh acosh atanh erf erfc lgamma digamma"""
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"and": "&", "or": "|", "xor": "^"}
 
@@ -150,6 +171,21 @@ FORMULAS: dict[str, Row] = {
     "sgn": ("a", Formula("(a > 0) - (a < 0)", "(a > 0) - (a < 0)", "a", one_dtype=True)),
     "reciprocal": ("a", _floating("1 / a", "quotient(from_parts(1, 0), a)")),
     **{name: ("a", _floating(f"{name}(a)")) for name in _UNARY_MATH.split()},
+    "exp": (
+        "a",
+        _floating("exp(a)", "from_parts(exp(a.re) * cos(a.im), a.im == 0 ? a.im : exp(a.re) * sin(a.im))"),
+    ),
+    "erfinv": ("a", _floating("inverse_erf(a)")),
+    "polygamma": ("order a", _polygamma),
+    "logit": ("a eps", _logit),
+    "nan_to_num": ("a for_nan above below", _nan_to_number),
+    "angle": (
+        "a",
+        Formula("a != a ? a : a < 0 ? TP_PI : 0", complex="atan2(a.im, a.re)", to_float=True, to_real=True),
+    ),
+    "gcd": ("a b", Formula(None, "common_divisor(a, b)")),
+    "lcm": ("a b", Formula(None, "common_multiple(a, b)")),
+    "heaviside": ("a b", replace(_any_order("a == 0 ? b : a > 0"), one_dtype=True)),
     **{name: ("a", _activation(f"{name}(a)", "a")) for name in ("floor", "ceil", "trunc")},
     "round": ("a", _activation("rint(a)", "a")),
     "frac": ("a", _activation("a - trunc(a)")),
@@ -157,10 +193,7 @@ FORMULAS: dict[str, Row] = {
     "hypot": ("a b", Formula("hypot(a, b)")),
     "copysign": ("a b", _floating("copysign(a, b)")),
     "xlogy": ("a b", _floating("b != b ? b : a == 0 ? 0 : a * log(b)")),
-    "logaddexp": (
-        "a b",
-        Formula("a == b && fabs(a) == TP_INFINITY ? a : larger(a, b) + log1p(exp(-fabs(a - b)))"),
-    ),
+    "logaddexp": ("a b", Formula("log_of_sum(a, b)")),
     "maximum": ("a b", _any_order("larger(a, b)")),
     "minimum": ("a b", _any_order("smaller(a, b)")),
     "fmax": ("a b", _any_order("a > b || b != b ? a : b")),
@@ -219,6 +252,11 @@ FORMULAS: dict[str, Row] = {
     "hardsigmoid_backward": ("g a", _activation("a > -3 && a < 3 ? g / 6 : 0")),
     "hardswish": ("a", _activation("a * smaller(larger(a + 3, 0), 6) / 6")),
     "hardswish_backward": ("g a", _activation("a <= -3 ? 0 : a < 3 ? g * (a / 3 + (T)0.5f) : g")),
+    "hardshrink": ("a limit", _activation("fabs(a) <= ROUNDED(limit) ? 0 : a")),
+    **dict.fromkeys(
+        ("hardshrink_backward", "softshrink_backward"),
+        ("g a limit", _activation("fabs(a) <= ROUNDED(limit) ? 0 : g")),
+    ),
     "_prelu_kernel": ("a w", _activation("a > 0 ? a : w * a")),
     "native_dropout_backward": ("g mask scale", _activation("g * (T)mask * scale")),
 }

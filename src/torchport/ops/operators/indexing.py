@@ -1,15 +1,14 @@
-"""Index, gather, scatter and embedding. An index out of range is skipped and reported as a fault."""
+"""Index, gather and scatter. An index out of range is skipped and reported as a fault."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from torchport.ops.dtypes import BOOL, INT, LONG, RANKS
-from torchport.ops.generators.coordinates import for_each
 from torchport.ops.generators.elementwise import elementwise
-from torchport.ops.generators.indexed import Pick, fold_by_key, gather, scatter, scatter_in_order
-from torchport.ops.operators.copies import copy, dense, fitting, merged, zeros
+from torchport.ops.generators.indexed import Pick, gather, scatter, scatter_in_order
+from torchport.ops.operators.copies import copy, fill, fitting, merged, zeros
 from torchport.ops.plan import Plan
 from torchport.ops.registry import serves
-from torchport.ops.source import Operands
 from torchport.ops.tensors import (
     Number,
     Tensor,
@@ -195,26 +194,23 @@ def index_fill(plan: Plan, x: Tensor, dim: int, indices: Tensor, value: Tensor |
     return x
 
 
+def _elements_for(table: Tensor, source: Tensor) -> Tensor:
+    source = source.at_least_1d()
+    require(source.rank == table.rank and all(a <= b for a, b in zip(table.sizes, source.sizes, strict=True)))
+    return source.restrided(table.sizes, source.strides)
+
+
 def _scatter_elements(
-    plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor | Number, *updates: str
+    plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor | Number, update: str
 ) -> Tensor:
     require(isinstance(source, Number) or source.dtype is x.dtype)
     out = _updated(plan, x, indices, source)
     axis_of(dim, x.rank)
-    if not indices.numel:
-        return out
-    table, picks = _by_element(out, dim, indices)
-    if isinstance(source, Tensor):
-        source = source.at_least_1d()
-        require(
-            source.rank == table.rank and all(a <= b for a, b in zip(table.sizes, source.sizes, strict=True))
+    if indices.numel:
+        table, picks = _by_element(out, dim, indices)
+        values = (
+            _elements_for(table, source) if isinstance(source, Tensor) else fitting(plan, source, x.dtype)
         )
-    values = (
-        source.restrided(table.sizes, source.strides)
-        if isinstance(source, Tensor)
-        else fitting(plan, source, x.dtype)
-    )
-    for update in updates:
         scatter(plan, table, picks, values, update)
     return out
 
@@ -232,39 +228,66 @@ def scatter_add(plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor
     return _scatter_elements(plan, x, dim, indices, source, _update_for(x, "sum"))
 
 
+def _reduce_into(
+    plan: Plan, out: Tensor, pick: Callable[[Tensor], Picked], values: Tensor, how: str, includes_self: bool
+) -> None:
+    require(how in ("sum", "mean", "prod", "amax", "amin") and out.dtype.kind != "complex")
+    require(how != "mean" or out.dtype is not BOOL)
+    if not includes_self:
+        lowest, highest = out.dtype.limits
+        scatter(plan, *pick(out), values, {"prod": "1", "amax": lowest, "amin": highest}.get(how, "0"))
+    scatter(plan, *pick(out), values, _update_for(out, "sum" if how == "mean" else how))
+    if how == "mean":
+        counts = fill(plan, plan.empty(out.sizes, LONG), int(includes_self))
+        scatter(plan, *pick(counts), Value(1, LONG), "a + b")
+        divided = "a / n" if out.dtype.kind == "real" else "a / n - (a % n < 0)"
+        code = f"out = n == 0 ? a : {divided};"
+        elementwise(plan, "divide_by_count", code, {"a": out, "n": counts}, {"out": out})
+
+
 @serves("scatter_reduce.two")
 def scatter_reduce(
     plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor, how: str, includes_self: bool
 ) -> Tensor:
-    require(how in ("sum", "prod", "amax", "amin") and x.dtype.kind != "complex")
-    lowest, highest = x.dtype.limits
-    identity = {"sum": "0", "prod": "1", "amax": lowest, "amin": highest}[how]
-    return _scatter_elements(
-        plan, x, dim, indices, source, *([] if includes_self else [identity]), _update_for(x, how)
-    )
-
-
-@serves("embedding_dense_backward")
-def embedding_backward(
-    plan: Plan, gradient: Tensor, indices: Tensor, rows: int, padding: int, divides: bool
-) -> Tensor:
-    """Always in a fixed order, as PyTorch's is."""
-    require(
-        gradient.dtype.kind == "real"
-        and indices.dtype in (LONG, INT)
-        and gradient.sizes[:-1] == indices.sizes
-        and gradient.rank
-    )
-    out, keys = (
-        zeros(plan, (rows, gradient.sizes[-1]), gradient.dtype),
-        plan.empty([indices.numel], INT if rows < 2**31 else LONG),
-    )
-    code = """const i64 row = indices(i);
-if (row < 0 || row >= rows) { REPORT_FAULT(BAD_INDEX, row, rows) }
-set_keys(row < 0 || row >= rows || row == padding ? -1 : row, i);"""
-    inputs: Operands = {"indices": dense(plan, indices).view(indices.numel), "padding": Value(padding, LONG)}
-    for_each(plan, "embedding_keys", {"i": indices.numel}, code, inputs, {"keys": keys}, {"rows": rows})
-    fold_by_key(
-        plan, out, keys, merged(plan, gradient, 0, gradient.rank - 1), "a + b", "a / run" if divides else "a"
-    )
+    require(source.dtype is x.dtype and indices.numel)
+    out = _updated(plan, x, indices, source)
+    pick = functools.partial(_by_element, dim=dim, index=indices)
+    _reduce_into(plan, out, pick, _elements_for(pick(out)[0], source), how, includes_self)
     return out
+
+
+@serves("index_reduce")
+def index_reduce(
+    plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor, how: str, includes_self: bool
+) -> Tensor:
+    require(how != "sum" and x.dtype is not BOOL)
+    out = _updated(plan, x, indices, source)
+    pick = functools.partial(_along, dim=dim, index=indices)
+    _reduce_into(plan, out, pick, _slices(x, pick(out)[0], source), how, includes_self)
+    return out
+
+
+@serves("put_")
+def put(plan: Plan, x: Tensor, indices: Tensor, source: Tensor, accumulates: bool) -> Tensor:
+    require(indices.dtype is LONG and source.dtype is x.dtype and source.numel == indices.numel and x.numel)
+    require(not x.repeats_elements and indices.overlap == source.overlap == "n")
+    flat = merged(plan, x, 0, x.rank)
+    table, picks = _along(flat, 0, merged(plan, indices, 0, indices.rank), wraps=True)
+    values = merged(plan, source, 0, source.rank)
+    scatter(plan, table, picks, values, _update_for(x, "sum") if accumulates else "")
+    if flat.slot != x.slot:
+        copy(plan, x, flat.view(*x.sizes))
+    return x
+
+
+def _unpool(rank: int, plan: Plan, x: Tensor, places: Tensor, sizes: list[int], *window: object) -> Tensor:
+    require(x.dtype.kind == "real" and x.rank in (rank + 1, rank + 2) and x.numel)
+    require(places.sizes == x.sizes and places.dtype is LONG and len(sizes) == rank and min(sizes) > 0)
+    out = zeros(plan, (*x.sizes[:-rank], *sizes), x.dtype)
+    planes, places, x = (merged(plan, tensor, x.rank - rank, x.rank) for tensor in (out, places, x))
+    scatter(plan, *_by_element(planes, -1, places), x)
+    return out
+
+
+serves("max_unpool2d")(functools.partial(_unpool, 2))
+serves("max_unpool3d")(functools.partial(_unpool, 3))

@@ -153,5 +153,17 @@ def _plan_formula(name: str, plan: Plan, *arguments: Any) -> Tensor:
     return out
 
 
+def _complex_numbers(code: str, plan: Plan, a: Tensor, b: Tensor) -> Tensor:
+    dtype = complex_of(a.dtype)
+    if dtype is None or a.dtype is not b.dtype or (a.dtype.codec and "cos" in code):
+        raise Unsupported
+    sizes = broadcast_shape(a.sizes, b.sizes)
+    out = plan.empty(sizes, dtype, result_strides(sizes, [a, b]))
+    elementwise(plan, "complex", code, {"a": a, "b": b}, {"out": out})
+    return out
+
+
+serves("complex")(functools.partial(_complex_numbers, "out.re = a; out.im = b;"))
+serves("polar")(functools.partial(_complex_numbers, "out.re = a * cos(b); out.im = a * sin(b);"))
 for _name in FORMULAS:
     serves(f"{_name}.*", takes_cpu_scalars=True, in_overlay=True)(functools.partial(_plan_formula, _name))

@@ -162,7 +162,15 @@ const int {name}_counts = {name} == {name}_wanted && {name} < {ends[1]};\n{code}
 
 
 def _max_pool(rank: int, plan: Plan, x: Tensor, *window: Any) -> tuple[Tensor, Tensor]:
-    pool = _Pool.sliding(plan, x, rank, *window)
+    return _largest(_Pool.sliding(plan, x, rank, *window), x)
+
+
+def _max_pool_backward(rank: int, plan: Plan, gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    *window, places = rest
+    return _largest_backward(_Pool.sliding(plan, x, rank, *window), gradient, x, places)
+
+
+def _largest(pool: _Pool, x: Tensor) -> tuple[Tensor, Tensor]:
     out, places = pool.new(pool.output_sizes), pool.new(pool.output_sizes, LONG)
     consider = f"""const {pool.real} seen = x({pool.input_at});
 if ({pool.counts("i")} && (seen > best || seen != seen || place < 0)) {{
@@ -175,9 +183,7 @@ set_out(best, {pool.output_at}); set_places(place, {pool.output_at});"""
     return out, places
 
 
-def _max_pool_backward(rank: int, plan: Plan, gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    *window, places = rest
-    pool = _Pool.sliding(plan, x, rank, *window)
+def _largest_backward(pool: _Pool, gradient: Tensor, x: Tensor, places: Tensor) -> Tensor:
     pool.check_gradient(gradient)
     require(places.sizes == pool.output_sizes and places.dtype is LONG)
     out = pool.new(x.sizes)
@@ -276,13 +282,24 @@ def _adaptive_average_backward(rank: int, plan: Plan, gradient: Tensor, x: Tenso
     return _average_backward(pool, gradient, x, _window_volume(pool, [0] * rank))
 
 
-def _ratios(sizes: Sequence[int], counts: Sequence[int], scales: Sequence[Number | None]) -> Operands:
+def _adaptive_max(rank: int, plan: Plan, x: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
+    return _largest(_adaptive_pool(rank, plan, x, counts), x)
+
+
+def _adaptive_max_backward(rank: int, plan: Plan, gradient: Tensor, x: Tensor, places: Tensor) -> Tensor:
+    return _largest_backward(_adaptive_pool(rank, plan, x, gradient.sizes[-rank:]), gradient, x, places)
+
+
+def _ratios(
+    shift: float, sizes: Sequence[int], counts: Sequence[int], scales: Sequence[Number | None]
+) -> Operands:
     """Input places for each output place, rounded to float as PyTorch rounds them."""
     ratios = (
         1 / scale.value if scale and scale.within(1e-30, math.inf) else size / count
         for size, count, scale in zip(sizes, counts, scales, strict=True)
     )
-    return {f"ratio{k}": Value(as_float(ratio), FLOAT) for k, ratio in enumerate(ratios)}
+    values = {f"ratio{k}": Value(as_float(ratio), FLOAT) for k, ratio in enumerate(ratios)}
+    return {**values, "shift": Value(shift, FLOAT)}
 
 
 def _nearest(plan: Plan, x: Tensor, counts: Sequence[int]) -> _Pool:
@@ -300,20 +317,24 @@ def _nearest(plan: Plan, x: Tensor, counts: Sequence[int]) -> _Pool:
 
 
 def _source_of(k: int) -> str:
-    return f"TP_MIN((Index)floor(o{k} * ratio{k}), size{k} - 1)"
+    return f"TP_MIN((Index)floor((o{k} + shift) * ratio{k}), size{k} - 1)"
 
 
-def _upsample_nearest(plan: Plan, x: Tensor, counts: list[int], *scales: Number | None) -> Tensor:
+def _upsample_nearest(
+    shift: float, plan: Plan, x: Tensor, counts: list[int], *scales: Number | None
+) -> Tensor:
     require(len(counts) == len(scales))
     pool = _nearest(plan, x, counts)
     out = pool.new(pool.output_sizes)
     code = f"set_out(x(n, c, {', '.join(map(_source_of, range(len(counts))))}), {pool.output_at});"
-    pool.run("upsample_nearest", "o", code, {"x": x, **_ratios(x.sizes[2:], counts, scales)}, {"out": out})
+    pool.run(
+        "upsample_nearest", "o", code, {"x": x, **_ratios(shift, x.sizes[2:], counts, scales)}, {"out": out}
+    )
     return out
 
 
 def _upsample_nearest_backward(
-    plan: Plan, gradient: Tensor, counts: list[int], sizes: list[int], *scales: Number | None
+    shift: float, plan: Plan, gradient: Tensor, counts: list[int], sizes: list[int], *scales: Number | None
 ) -> Tensor:
     require(len(counts) == len(scales) and len(sizes) == gradient.rank)
     out = plan.empty_in(gradient.suggested_order, sizes, gradient.dtype)
@@ -326,7 +347,7 @@ def _upsample_nearest_backward(
         "upsample_nearest_backward",
         "i",
         code,
-        {"g": gradient, **_ratios(sizes[2:], counts, scales)},
+        {"g": gradient, **_ratios(shift, sizes[2:], counts, scales)},
         {"out": out},
     )
     return out
@@ -341,7 +362,9 @@ for _rank in (2, 3):
     serves(f"avg_pool{_rank}d_backward")(functools.partial(_average_pool_backward, _rank))
     serves(f"_adaptive_avg_pool{_rank}d")(functools.partial(_adaptive_average, _rank))
     serves(f"_adaptive_avg_pool{_rank}d_backward")(functools.partial(_adaptive_average_backward, _rank))
-serves("upsample_nearest1d upsample_nearest2d upsample_nearest3d")(_upsample_nearest)
-serves("upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward")(
-    _upsample_nearest_backward
-)
+    serves(f"adaptive_max_pool{_rank}d")(functools.partial(_adaptive_max, _rank))
+    serves(f"adaptive_max_pool{_rank}d_backward")(functools.partial(_adaptive_max_backward, _rank))
+for _rank in (1, 2, 3):
+    for _name, _shift in ((f"upsample_nearest{_rank}d", 0), (f"_upsample_nearest_exact{_rank}d", 0.5)):
+        serves(_name)(functools.partial(_upsample_nearest, _shift))
+        serves(f"{_name}_backward")(functools.partial(_upsample_nearest_backward, _shift))

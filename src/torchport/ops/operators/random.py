@@ -7,7 +7,8 @@ threads in turn. So the numbers depend on the size of that grid, which the devic
 import math
 from collections.abc import Iterable, Mapping
 
-from torchport.ops.dtypes import BOOL, DOUBLE, DTYPES, FLOAT, LONG, DType
+from torchport.ops.dtypes import BOOL, DOUBLE, DTYPES, FLOAT, LARGEST, LONG, DType
+from torchport.ops.generators.sorting import sorted_places
 from torchport.ops.operators.copies import copy, fill
 from torchport.ops.plan import Plan
 from torchport.ops.registry import serves
@@ -27,7 +28,6 @@ from torchport.ops.tensors import (
 _GROUP = 256
 _WORDS = 4  # of 32 bits in a draw, and so the step of the generator's offset
 _DIGITS = {"Half": 11, "BFloat16": 8, "Float": 24, "Double": 53}
-_LARGEST = {"Half": 65504.0, "BFloat16": 3.38e38, "Float": 3.4e38, "Double": 1.79e308}
 _UINT64 = DTYPES["UInt64"]
 
 
@@ -85,7 +85,7 @@ def _from_reals(
 @serves("uniform_", on_shared_memory=True)
 def uniform(plan: Plan, x: Tensor, low: Number, high: Number, generator: None) -> Tensor:
     require(x.dtype.kind == "real")
-    largest = _LARGEST[x.dtype.name]
+    largest = LARGEST[x.dtype.name]
     require(-largest <= low.value <= high.value <= largest and high.value - low.value <= largest)
     rounded = x.dtype.rounded
     value = rounded(f"fma(drawn, {rounded(f'''({rounded('high')} - {rounded('low')})''')}, {rounded('low')})")
@@ -220,6 +220,19 @@ def integers_below(plan: Plan, x: Tensor, end: int, generator: None) -> Tensor:
 def integers(plan: Plan, x: Tensor, generator: None) -> Tensor:
     require(not x.dtype.name.startswith("UInt"))
     return _integers(plan, x, 0, _whole_numbers(x.dtype)[1] + 1, is_wide=x.dtype.size == 8)
+
+
+@serves("randperm.generator_out")
+def permutation(plan: Plan, count: int, generator: None, out: Tensor) -> Tensor:
+    """The order of random keys, which with 64 bits hardly ever tie."""
+    require(0 <= count <= _whole_numbers(out.dtype)[1] + 1 and out.dtype is not BOOL)
+    plan.may_resize = not out.numel
+    plan.check_out(out, (count,), out.dtype, (1,))
+    if count:
+        keys = plan.empty((1, count), _UINT64)
+        _deal(plan, "keys", "bits_64", "out = drawn;", {}, {"out": keys})
+        copy(plan, out, sorted_places(plan, keys).without(0))
+    return out
 
 
 @serves("native_dropout", on_shared_memory=True)

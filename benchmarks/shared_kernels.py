@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from peers import Target, print_heading, print_row, python, torchport
+from peers import Target, Worker, print_heading, print_row, torchport
 
 CASES = Path(__file__).with_name("training_cases.py")
 SPEEDS = {  # what each driver must reach, in times stock's speed
@@ -24,26 +24,8 @@ SPEEDS = {  # what each driver must reach, in times stock's speed
 }
 
 
-class Worker:
-    def __init__(self, driver: str | None, *flags: object, cache: Path | None = None) -> None:
-        command = torchport("--driver", driver, *flags, CASES) if driver else python(CASES)
-        environment = os.environ | ({"TORCHPORT_CACHE": str(cache)} if cache else {})
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
-
-    def __call__(self, request: str) -> Any:
-        print(request, file=self._process.stdin, flush=True)
-        if not (self._process.stdout and (reply := self._process.stdout.readline())):
-            raise SystemExit(f"a worker ended while measuring {request}")
-        return json.loads(reply)
-
-    def close(self) -> None:
-        self._process.communicate()
-
-
 def first_step(case: str, driver: str | None, cache: Path | None = None) -> float:
-    worker = Worker(driver, cache=cache)
+    worker = Worker(driver, CASES, cache=cache)
     seconds: float = worker(f"{case} first")
     worker.close()
     return seconds
@@ -92,9 +74,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(3) as pool:
         report = Path(folder, "report.json")
         workers = {
-            "stock": Worker(None),
-            "cuda": Worker("cuda", "--report", report),
-            "overlay": Worker("overlay"),
+            "stock": Worker(None, CASES),
+            "cuda": Worker("cuda", "--report", report, CASES),
+            "overlay": Worker("overlay", CASES),
         }
         for size in args.sizes:
             rates = {name: pool.submit(worker, f"bandwidth {size}") for name, worker in workers.items()}

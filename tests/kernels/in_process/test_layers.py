@@ -1,0 +1,166 @@
+"""Layers and losses that OpInfo leaves out, or samples only at sizes that one group serves."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from on_device.support import no_fallbacks
+from torch import nn
+from torch.testing import assert_close
+
+from torchport import activation
+
+from .checks import BF16, F32, agrees, deterministic, randn, trains
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize(("bias", "width"), [(True, 6), (False, 136)])
+def test_recurrent_layers(kind, bias, width):
+    layer = kind(5, width, bias=bias)
+    names, weights = zip(*layer.named_parameters(), strict=True)
+
+    def run(x, *weights):
+        return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), x)
+
+    trains(run, randn(3, width, 5), *(weight.detach() for weight in weights))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_embedding_bags(mode, dtype):
+    indices, offsets = torch.randint(9, (3000,)), torch.tensor([0, 0, 1, 7, 7, 2500, 3000])
+    options = {"mode": mode, "padding_idx": 2, "include_last_offset": True}
+    trains(
+        lambda table, *bags: F.embedding_bag(bags[0], table, bags[1], **options),
+        randn(9, 5, dtype=dtype),
+        indices,
+        offsets,
+    )
+
+
+@pytest.mark.parametrize(("indices", "offsets"), [([0, 9], [0]), ([0, 1], [0, 3]), ([0, 1, 2], [0, 2, 1])])
+def test_a_bad_bag_is_an_error(indices, offsets):
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        F.embedding_bag(torch.tensor(indices).cuda(), randn(9, 5).cuda(), torch.tensor(offsets).cuda()).cpu()
+
+
+def test_a_chance_above_one_is_an_error():
+    with pytest.raises(RuntimeError, match="not between 0 and 1"):
+        F.binary_cross_entropy(torch.tensor([0.5, 1.5]).cuda(), torch.ones(2).cuda()).cpu()
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_ctc_loss(is_packed):
+    """The first target has more states than a group has threads, and the last cannot be aligned."""
+    steps, labels = [300, 7, 0, 3], [140, 0, 0, 5]
+    targets = torch.randint(1, 6, (sum(labels),) if is_packed else (4, 150))
+
+    def loss(x, targets):
+        return F.ctc_loss(x.log_softmax(2), targets, steps, labels, reduction="none", zero_infinity=True)
+
+    trains(loss, randn(300, 4, 6), targets, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sample(mode, padding):
+    for aligns in (False, True):
+        trains(
+            lambda x, grid, aligns=aligns: F.grid_sample(x, grid, mode, padding, aligns),
+            randn(2, 3, 7, 5),
+            2 * randn(2, 9, 4, 2),
+        )
+
+
+def test_grid_sample_leaves_a_repeatable_gradient_to_the_cpu():
+    x, before = randn(1, 1, 4, 4).cuda().requires_grad_(), activation.recorder.fallbacks()
+    with deterministic():
+        F.grid_sample(x, randn(1, 3, 3, 2).cuda(), align_corners=False).sum().backward()
+    assert activation.recorder.fallbacks() - before == {"aten::grid_sampler_2d_backward": 1}
+
+
+@pytest.mark.parametrize("size", [(7, 61), (90, 3), (1, 20)])
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("bicubic", False), ("bicubic", True), ("bilinear", True), ("nearest-exact", False)],
+)
+def test_resizing(size, mode, antialias):
+    trains(lambda x: F.interpolate(x, size, mode=mode, antialias=antialias), randn(2, 2, 37, 20))
+
+
+def test_weight_norm():
+    trains(lambda v, g: torch._weight_norm(v, g, 0), randn(4, 3, 5), randn(4, 1, 1))
+    trains(lambda v, g: torch._weight_norm(v, g, 2), randn(4, 3, 5), randn(1, 1, 5))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(
+    "masks", [(), ("mask",), ("src_key_padding_mask",), ("mask", "src_key_padding_mask")]
+)
+@pytest.mark.filterwarnings("ignore:.*nested")
+@torch.no_grad()
+def test_the_fused_encoder_runs_on_the_device(norm_first, masks):
+    layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=norm_first, activation="gelu")
+    encoder, x = nn.TransformerEncoder(layer, 2).eval(), randn(3, 9, 16)
+    every_mask = {
+        "mask": torch.ones(9, 9).triu(2).bool(),
+        "src_key_padding_mask": torch.arange(9) >= torch.tensor([[8], [3], [5]]),
+    }
+    before = activation.recorder.fallbacks()
+    ours = copy.deepcopy(encoder).cuda()(x.cuda(), **{name: every_mask[name].cuda() for name in masks})
+    assert_close(ours.cpu(), encoder(x, **{name: every_mask[name] for name in masks}))
+    assert all("nested" in op or "padded" in op for op in activation.recorder.fallbacks() - before)
+
+
+@pytest.mark.parametrize("options", [{"need_weights": False}, {}, {"average_attn_weights": False}])
+@torch.no_grad()
+def test_fused_multi_head_attention(options):
+    layer, x = nn.MultiheadAttention(16, 2, batch_first=True).eval(), randn(3, 9, 16)
+    padding = torch.arange(9) >= torch.tensor([[9], [3], [5]])
+
+    def attend(x, padding):
+        return copy.deepcopy(layer).to(x.device)(x, x, x, key_padding_mask=padding, **options)
+
+    agrees(attend, x, padding)
+
+
+def test_sets_and_counts():
+    x = torch.randint(50, (70, 90))
+    agrees(lambda x: x.unique(return_inverse=True, return_counts=True), x)
+    agrees(lambda x: (x // 20).unique_consecutive(return_inverse=True, return_counts=True), x)
+    agrees(lambda x: (x.flatten().bincount(), x.float().histc(7, 3, 40), x.float().histc(9)), x)
+    assert_close(x.cuda().histc(50, 0, 49).cpu(), x.flatten().bincount())
+
+
+def test_long_lines_in_order():
+    x = randn(3, 5000)
+    x[1, 4000] = torch.nan
+    agrees(lambda x: (x.cummax(1), x.cummin(1), x.median(1), x.nanmedian(1), x.kthvalue(77, 1)), x)
+    agrees(lambda x, edges: (x.logcumsumexp(1), torch.bucketize(x, edges)), x, torch.linspace(-2, 2, 100))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(F32, 3e-6), (torch.double, 1e-12)])
+def test_special_functions_keep_their_digits(dtype, tolerance):
+    near_one = 1 - torch.logspace(-7, -1, 50, dtype=dtype)
+    chances = torch.cat([torch.linspace(-1, 1, 201, dtype=dtype), near_one, near_one - 1])
+    with no_fallbacks():
+        ours = chances.cuda().erfinv().cpu()
+    assert_close(ours.double().erfc(), 1 - chances.double(), rtol=30 * tolerance, atol=0)
+    assert_close(ours.double().erf(), chances.double(), rtol=tolerance, atol=0)
+    x = torch.cat([torch.logspace(-5, 8, 99, dtype=dtype), torch.arange(-9, 0, dtype=dtype) + 0.3])
+    assert_close(x.cuda().digamma().cpu().double(), x.double().digamma(), rtol=tolerance, atol=tolerance)
+    assert_close(
+        x.cuda().polygamma(1).cpu().double(), torch.special.zeta(2, x.double()), rtol=tolerance, atol=0
+    )
+
+
+def test_a_permutation_follows_the_seed():
+    def draw(seed):
+        torch.manual_seed(seed)
+        with no_fallbacks():
+            return torch.randperm(5000, device="cuda").cpu()
+
+    assert draw(1).sort().values.tolist() == list(range(5000))
+    assert torch.equal(draw(1), draw(1)) and (draw(1) == draw(2)).sum() < 9
+    assert abs(torch.corrcoef(torch.stack([draw(1), torch.arange(5000)]))[0, 1]) < 0.05
