@@ -13,7 +13,7 @@ from peers import Worker
 from training_cases import largest_kernels, timed, trainer
 from zoo_cases import CASES
 
-SIDE_BY_SIDE = 4  # processes of each driver, which compile together and are then timed one by one
+SIDE_BY_SIDE = 3  # processes of each driver, which compile together and are then timed one by one
 
 
 def fallbacks() -> Counter[str]:
@@ -34,6 +34,7 @@ def serve() -> None:
             print(json.dumps(largest_kernels(steps[name])), flush=True)
             continue
         times, losses = zip(*(timed(steps[name]) for _ in range(int(count))), strict=True)
+        torch.cuda.empty_cache()  # many processes share the card
         reply = {
             "milliseconds": 1e3 * statistics.median(times),
             "losses": [loss.item() for loss in losses],

@@ -62,6 +62,23 @@ def test_an_unaligned_product_and_its_gradients():
     )
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_convolution_and_its_gradients(memory_format):
+    layer = torch.nn.Conv2d(16, 32, 3, 2, 1, device="cuda", dtype=torch.bfloat16)
+    x = torch.randn(8, 16, 33, 33, device="cuda").to(torch.bfloat16, memory_format=memory_format)
+
+    def run():
+        y = layer(x.requires_grad_())
+        results.append((y, *torch.autograd.grad(y, (x, *layer.parameters()), y.detach())))
+
+    results = []
+    assert ours(run) == 2
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):  # leaves it to PyTorch
+        run()
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, rtol=0, atol=0.02 * expected.abs().max().item(), check_stride=True)
+
+
 def test_torch_compile_still_works():
     x = torch.randn(512, 512, device="cuda")
     assert_close(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 Properties = Mapping[str, int | str]
 
@@ -22,6 +23,7 @@ class Driver(ABC):
     platform = "CUDA"  # the kind of PyTorch build to answer as
     platform_version = "13.0"
     dnn_version: tuple[int, int, int] | None = (9, 0, 0)  # None if the library is not installed
+    installation: Path | None = None  # of the vendor's runtime, where that may hold its compiler too
     runs_kernels = True  # if not, PyTorch's CPU kernels run in its memory
 
     @abstractmethod

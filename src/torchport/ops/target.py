@@ -23,7 +23,8 @@ class Tuning:
     padded_edge: int = 256  # from this size, and so many multiplications, unaligned matrices are padded
     padded_work: int = 1 << 32
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
-    tiled_scores: int = 1 << 22  # up to so many, our tiled kernels beat blocks of BLAS products
+    ragged_shapes: int = 8  # but only so many shapes whose lengths are no multiple of 64
+    tiled_scores: int = 1 << 21  # up to so many, our tiled kernels beat blocks of BLAS products
     workspace_bytes: int = 1 << 28  # attention and our convolution work in pieces of about this size
 
 
@@ -68,6 +69,7 @@ class Target:
         self.shared_bytes = int(properties.get("shared_memory_per_block", 32768))
         self.has_double = bool(properties.get("has_double", 1))
         self.dnn_name = services.dnn_name()
+        self.ragged_attentions: set[object] = set()  # the shapes that the library was given
         self._device = device
         self._properties = properties
         self._services = services

@@ -145,14 +145,22 @@ def test_attention_draws_the_same_dropout_in_its_backward(length, dtype, toleran
 
 @pytest.mark.skipif(activation.active.driver != "cuda", reason="only cuDNN has fused attention")
 @pytest.mark.parametrize(
-    ("columns", "dtype", "causal"), [(256, BF16, True), (384, F16, False), (384, BF16, True)]
+    ("rows", "columns", "key_heads", "dtype", "causal"),
+    [
+        (256, 256, 4, BF16, True),
+        (256, 384, 4, F16, False),
+        (256, 384, 4, BF16, True),
+        (256, 256, 2, BF16, True),
+        (197, 197, 4, BF16, False),
+        (131, 77, 1, F16, True),
+    ],
 )
-def test_fused_attention(columns, dtype, causal):
+def test_fused_attention(rows, columns, key_heads, dtype, causal):
     def attend(query, both):
-        heads = (t.unflatten(2, (4, 64)).transpose(1, 2) for t in (query, *both.chunk(2, 2)))
-        return F.scaled_dot_product_attention(*heads, is_causal=causal)
+        heads = (t.unflatten(2, (-1, 64)).transpose(1, 2) for t in (query, *both.chunk(2, 2)))
+        return F.scaled_dot_product_attention(*heads, is_causal=causal, enable_gqa=True)
 
     before = activation.recorder.routines()
     with tuned(fused_scores=1):
-        trains(attend, randn(2, 256, 256, dtype=dtype), randn(2, columns, 512, dtype=dtype))
+        trains(attend, randn(2, rows, 256, dtype=dtype), randn(2, columns, 128 * key_heads, dtype=dtype))
     assert activation.recorder.routines() - before == {"attention cuDNN": 2}

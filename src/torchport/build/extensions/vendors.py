@@ -24,10 +24,12 @@ def find_cuda() -> Path:
     )
 
 
-def find_rocm() -> Path:
+def find_rocm(preferred: Path | None = None) -> Path:
+    """One with a compiler. `preferred` is that of the runtime in use, as releases should not mix."""
     hipcc = shutil.which("hipcc")
-    named = [os.environ.get(name) for name in ("ROCM_PATH", "ROCM_HOME")]
-    for folder in (*named, hipcc and Path(hipcc).resolve().parents[1], "/opt/rocm", test_toolchain_folder()):
+    named = [os.environ.get(name) for name in ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")]
+    on_path = hipcc and Path(hipcc).resolve().parents[1]
+    for folder in (preferred, *named, on_path, "/opt/rocm", test_toolchain_folder()):
         if folder and Path(folder, "include/hip/hip_runtime.h").exists() and clang_in(Path(folder)):
             return Path(folder).absolute()
     raise TorchportError(

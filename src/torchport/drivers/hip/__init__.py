@@ -25,6 +25,7 @@ class HipDriver(Driver):
 
     def __init__(self, settings: Settings) -> None:
         self._rocm = rocm.find()
+        self.installation = self._rocm.runtime.parents[1]
         self.platform_version = "{}.{}.{}".format(*self._rocm.version)
         self.dnn_version = self._rocm.miopen_version()
         compiler = self._rocm.library("hiprtc")

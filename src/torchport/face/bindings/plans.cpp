@@ -212,7 +212,7 @@ void bind_plans(py::module_& module) {
                       blas && blas->has_bias(type));
   });
   module.def("dnn_name", []() -> const char* {
-    return !foreign_runtime && driver().dnn() ? driver().dnn()->name() : "";
+    return driver().dnn() ? driver().dnn()->name() : "";
   });
   py::class_<Routine, std::shared_ptr<Routine>>(module, "Routine")
       .def("workspace_bytes", &Routine::workspace_bytes);

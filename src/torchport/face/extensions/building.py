@@ -41,7 +41,8 @@ def toolkit_for(driver: Driver, settings: Settings) -> Toolkit:
         torch.cuda.get_device_properties(index).gcnArchName for index in range(torch.cuda.device_count())
     )
     names = tuple(sorted({card.partition(":")[0] for card in cards}))
-    return Toolkit.for_installed_torch("amd", vendor_folder=str(vendors.find_rocm()), architectures=names)
+    rocm = vendors.find_rocm(driver.installation)
+    return Toolkit.for_installed_torch("amd", vendor_folder=str(rocm), architectures=names)
 
 
 def install(module: Any, driver: Driver, settings: Settings) -> None:

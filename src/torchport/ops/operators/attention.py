@@ -22,6 +22,7 @@ from torchport.ops.target import Routine, source_file
 from torchport.ops.tensors import (
     VECTOR_BYTES,
     Number,
+    Shape,
     Tensor,
     Value,
     ceiling,
@@ -133,26 +134,55 @@ class _Attention(kernels.Attention):
             ),
         )
 
-    def fused(self, is_backward: bool, out: Tensor, log_sums: Tensor, deterministic: bool) -> Routine | None:
-        """The library compiles for each shape, which only large and regular ones repay."""
-        tensors = (self.query, self.key, self.value, out)
-        is_regular = not self.rows % _BLOCK_ROWS and not self.columns % _BLOCK_ROWS and self.dropout < 1
+    def fused(self, is_backward: bool, deterministic: bool) -> Routine | None:
+        """The library's kernel. It sees a key and a value for each head in the backward."""
+        query = self.query
+        inputs = (query, self.key, self.value)
         is_laid_out = all(
             t.strides[3] == 1 and 0 not in t.strides and is_aligned(t, t.strides[:3], VECTOR_BYTES)
-            for t in tensors
+            for t in inputs
         )
-        if (
-            self.bias is not None
-            or self.score_count < self.plan.tuning.fused_scores
-            or not is_regular
-            or not is_laid_out
-        ):
+        if self.bias is not None or self.dropout == 1 or not is_laid_out or not self._repays_compiling():
             return None
-        geometries = [part for tensor in (*tensors, log_sums) for part in (tensor.sizes, tensor.strides)]
+        geometries = [(tensor.sizes, tensor.strides) for tensor in inputs]
+        if is_backward and self.key.sizes[1] != self.heads:
+            geometries[1:] = (_by_position(self.for_all_heads(tensor)) for tensor in inputs[1:])
+        geometries += [_by_position(self.result_sizes), (query.sizes[:3], dense_strides(query.sizes[:3]))]
         settings = float(self.scale), float(self.dropout), self.causal, deterministic
-        return self.plan.target.routine(
-            "attention", is_backward, self.query.dtype.name, *geometries, *settings
-        )
+        parts = (part for geometry in geometries for part in geometry)
+        return self.plan.target.routine("attention", is_backward, query.dtype.name, *parts, *settings)
+
+    def _repays_compiling(self) -> bool:
+        """The library compiles for each shape. Odd lengths may be fixed, as of an image, or new each time."""
+        tuning, seen = self.plan.tuning, self.plan.target.ragged_attentions
+        if self.score_count < tuning.fused_scores or self.query.dtype.size != 2:
+            return False
+        if not self.rows % _BLOCK_ROWS and not self.columns % _BLOCK_ROWS:
+            return True
+        shape = self.query.sizes, self.columns
+        if len(seen) < tuning.ragged_shapes and min(self.rows, self.columns) >= _BLOCK_ROWS:
+            seen.add(shape)
+        return shape in seen
+
+    @property
+    def result_sizes(self) -> Shape:
+        return (*self.query.sizes[:3], self.value.sizes[3])
+
+    def for_all_heads(self, tensor: Tensor) -> Shape:
+        return self.batches, self.heads, *tensor.sizes[2:]
+
+    def add_up_heads(self, result: Tensor, by_head: Tensor) -> None:
+        """The gradient of a key or a value, from that of each head that shares it."""
+        grouped = by_head.split(1, result.sizes[1], self.heads // result.sizes[1])
+        if grouped.sizes[2] == 1:
+            copy(self.plan, result, by_head)
+        else:
+            outputs = {"out": result.unsqueeze(2)}
+            reduce(self.plan, "sum", sums(FLOAT, total="x"), {"x": grouped}, [2], "out = a.total;", outputs)
+
+
+def _by_position(sizes: Shape) -> tuple[Shape, Shape]:
+    return sizes, dense_strides(sizes, _BY_POSITION)
 
 
 def _save_generator(plan: Plan, seed: Tensor, offset: Tensor, count: int) -> None:
@@ -175,21 +205,15 @@ def forward(
     scale: Number | None,
 ) -> tuple[Tensor, ...]:
     call = _Attention(plan, query, key, value, bias, dropout, causal, scale)
-    out = plan.empty_in(_BY_POSITION, (*query.sizes[:3], value.sizes[3]), query.dtype)
+    out = plan.empty_in(_BY_POSITION, call.result_sizes, query.dtype)
     padded = plan.empty((*query.sizes[:2], ceiling(call.rows, _ROWS_ALIGNED_TO) * _ROWS_ALIGNED_TO), FLOAT)
     log_sums, state = (
         padded.narrow(2, 0, call.rows),
         {"seed": plan.empty((), LONG), "offset": plan.empty((), LONG)},
     )
-    routine = (
-        call.fused(False, out, log_sums, plan.switches.deterministic) if plan.switches.dnn_attention else None
-    )
-    if (
-        call.dropout
-        and keeps_log_sums
-        and routine
-        and not call.fused(True, out, log_sums, plan.switches.deterministic)
-    ):
+    deterministic = plan.switches.deterministic
+    routine = call.fused(False, deterministic) if plan.switches.dnn_attention else None
+    if call.dropout and keeps_log_sums and routine and not call.fused(True, deterministic):
         routine = None
     if call.dropout and routine:
         state["offset"] = plan.empty((), _DRAWN_BY_THE_LIBRARY)
@@ -203,7 +227,9 @@ def forward(
             query.numel // query.sizes[3] * call.columns if routine else 4,
         )
     if routine:
-        plan.add_routine(routine, [query, key, value, out, log_sums, *state.values()], [out, log_sums])
+        packed = log_sums if log_sums.is_contiguous else plan.empty(log_sums.sizes, FLOAT)
+        plan.add_routine(routine, [query, key, value, out, packed, *state.values()], [out, packed])
+        copy(plan, log_sums, packed)
         return results
     if (
         not call.dropout
@@ -262,29 +288,16 @@ def backward(
     scale: Number | None,
 ) -> tuple[Tensor | None, ...]:
     call = _Attention(plan, query, key, value, bias, dropout, causal, scale)
-    require(
-        gradient.sizes == out.sizes == (*query.sizes[:3], value.sizes[3]) and gradient.dtype is query.dtype
-    )
+    require(gradient.sizes == out.sizes == call.result_sizes and gradient.dtype is query.dtype)
+    require(log_sums.rank == 3 and log_sums.dtype is FLOAT)
+    log_sums, state = log_sums.narrow(2, 0, call.rows), {"seed": seed, "offset": offset}
+    require(log_sums.sizes == query.sizes[:3])
     results = [plan.empty_in(_BY_POSITION, tensor.sizes, tensor.dtype) for tensor in (query, key, value)]
     plan.note = "attention torchport"
     is_bound = bool(call.dropout) and offset.dtype is _DRAWN_BY_THE_LIBRARY
-    if is_bound or (plan.switches.dnn_attention and not call.dropout and log_sums.sizes == query.sizes[:3]):
-        laid_out = [
-            tensor.restrided(tensor.sizes, dense_strides(tensor.sizes, order))
-            for tensor, order in ((out, _BY_POSITION), (log_sums, None))
-        ]
-        routine = call.fused(True, laid_out[0], laid_out[1], plan.switches.deterministic and not is_bound)
-        if routine:
-            state = [
-                dense(plan, tensor) if call.dropout else plan.empty((), LONG) for tensor in (seed, offset)
-            ]
-            saved = [
-                dense(plan, out, _BY_POSITION),
-                dense(plan, log_sums),
-                *state,
-                dense(plan, gradient, _BY_POSITION),
-            ]
-            plan.add_routine(routine, [query, key, value, *saved, *results], results)
+    if is_bound or (plan.switches.dnn_attention and not call.dropout):
+        if routine := call.fused(True, plan.switches.deterministic and not is_bound):
+            _fused_backward(call, routine, gradient, out, log_sums, state, results)
             plan.note = f"attention {plan.target.dnn_name}"
             return *results, None
         if is_bound:
@@ -292,19 +305,41 @@ def backward(
                 "attention's backward needs the query, key and value laid out as its forward had them"
             )
     for_bias = zeros(plan, call.bias.sizes, call.bias.dtype) if call.bias is not None and wanted[3] else None
-    saved_state = {"seed": seed, "offset": offset}
-    if (
-        call.goes_in_tiles
-        and log_sums.rank == 3
-        and log_sums.narrow(2, 0, call.rows).sizes == query.sizes[:3]
-    ):
-        require(log_sums.dtype is FLOAT)
+    if call.goes_in_tiles:
         named = zip(("for_query", "for_key", "for_value", "for_bias"), (*results, for_bias), strict=True)
         outputs = {name: result for name, result in named if result is not None}
-        kernels.backward_in_tiles(call, gradient, out, log_sums, saved_state, outputs)
+        kernels.backward_in_tiles(call, gradient, out, log_sums, state, outputs)
     else:
-        _backward_in_blocks(call, gradient, saved_state, results, for_bias)
+        _backward_in_blocks(call, gradient, state, results, for_bias)
     return *results, for_bias
+
+
+def _fused_backward(
+    call: _Attention,
+    routine: Routine,
+    gradient: Tensor,
+    out: Tensor,
+    log_sums: Tensor,
+    state: dict[str, Tensor],
+    results: list[Tensor],
+) -> None:
+    plan, inputs, outputs = call.plan, [call.query, call.key, call.value], list(results)
+    shared_heads = call.key.sizes[1]
+    for place in (1, 2) if shared_heads != call.heads else ():
+        shared, sizes = inputs[place], call.for_all_heads(inputs[place])
+        inputs[place], outputs[place] = (plan.empty_in(_BY_POSITION, sizes, shared.dtype) for _ in range(2))
+        copy(plan, inputs[place].split(1, shared_heads, call.heads // shared_heads), shared.unsqueeze(2))
+    words = [dense(plan, word) if call.dropout else plan.empty((), LONG) for word in state.values()]
+    saved = [
+        dense(plan, out, _BY_POSITION),
+        dense(plan, log_sums),
+        *words,
+        dense(plan, gradient, _BY_POSITION),
+    ]
+    plan.add_routine(routine, [*inputs, *saved, *outputs], outputs)
+    for result, output in zip(results, outputs, strict=True):
+        if output is not result:
+            call.add_up_heads(result, output)
 
 
 def _backward_in_blocks(
@@ -353,16 +388,4 @@ def _backward_in_blocks(
             copy(plan, for_bias.narrow(2, first, rows).narrow(3, 0, columns), call.split(for_scores))
     copy(plan, results[0], call.split(for_queries))
     for result, total in zip(results[1:], (for_keys, for_values), strict=True):
-        grouped = total.split(0, call.batches, key.sizes[1], call.heads // key.sizes[1])
-        if grouped.sizes[2] == 1:
-            copy(plan, result, grouped.without(2))
-        else:
-            reduce(
-                plan,
-                "sum",
-                sums(FLOAT, total="x"),
-                {"x": grouped},
-                [2],
-                "out = a.total;",
-                {"out": result.unsqueeze(2)},
-            )
+        call.add_up_heads(result, call.split(total))

@@ -34,6 +34,7 @@ class _Convolution:
         if plan.switches.dnn and self._by_library(which, [image, weight, output]):
             plan.note = f"convolution {plan.target.dnn_name}"
             return
+        require(not plan.is_overlay)
         plan.note = "convolution torchport"
         if which == _FORWARD:
             self._forward(image, weight, output)
@@ -184,6 +185,10 @@ def _describe(
     require(not plan.note)
     rank = x.rank - 2
     require(1 <= rank <= 3 and weight.rank == x.rank and x.dtype.kind == "real" and weight.dtype is x.dtype)
+    if plan.is_overlay:  # the library's engines are the same, but a plan launches them sooner
+        require(
+            (rank, groups, x.dtype.size) == (2, 1, 2) and not transposed and not plan.switches.dnn_benchmark
+        )
     require(x.numel and weight.numel and groups > 0 and weight.sizes[0] % groups == 0)
     stride, padding, dilation, extra = (
         values * rank if len(values) == 1 else values for values in (stride, padding, dilation, extra)
@@ -228,7 +233,7 @@ def _new(convolution: _Convolution, sizes: Sequence[int], like: Tensor) -> Tenso
     return convolution.plan.empty_in((2, 1, 0) if len(sizes) == 3 else convolution.order, sizes, like.dtype)
 
 
-@serves("convolution _convolution", uses_libraries=True, on_shared_memory=True)
+@serves("convolution _convolution", uses_libraries=True, on_shared_memory=True, in_overlay=True)
 def convolution(
     plan: Plan,
     x: Tensor,
@@ -260,7 +265,7 @@ def convolution(
     return out
 
 
-@serves("convolution_backward", uses_libraries=True, on_shared_memory=True)
+@serves("convolution_backward", uses_libraries=True, on_shared_memory=True, in_overlay=True)
 def convolution_backward(
     plan: Plan,
     gradient: Tensor,
