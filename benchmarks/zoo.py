@@ -5,6 +5,7 @@ import json
 import statistics
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,6 +14,7 @@ from peers import Worker
 from training_cases import largest_kernels, timed, trainer
 from zoo_cases import CASES
 
+Reply = dict[str, Any]
 SIDE_BY_SIDE = 3  # processes of each driver, which compile together and are then timed one by one
 
 
@@ -30,32 +32,37 @@ def serve() -> None:
             torch.manual_seed(0)
             with torch.device("cuda"):
                 steps[name] = trainer(*CASES[name]())
+        if count == "rest":
+            torch.cuda.empty_cache()  # many processes share the card
+            print("null", flush=True)
+            continue
         if count == "profile":
             print(json.dumps(largest_kernels(steps[name])), flush=True)
             continue
         times, losses = zip(*(timed(steps[name]) for _ in range(int(count))), strict=True)
-        torch.cuda.empty_cache()  # many processes share the card
         reply = {
-            "milliseconds": 1e3 * statistics.median(times),
+            "milliseconds": 1e3 * times[-1],
             "losses": [loss.item() for loss in losses],
             "fallbacks": fallbacks() - before,
         }
         print(json.dumps(reply), flush=True)
 
 
-def show(name: str, first: list[dict[str, Any]], later: list[dict[str, Any]]) -> None:
-    times = [side["milliseconds"] for side in later]
+def show(name: str, first: Sequence[Reply], later: Sequence[Sequence[Reply]]) -> None:
+    """Each has an entry for stock PyTorch, then for each driver."""
+    times = [statistics.median(turn["milliseconds"] for turn in side) for side in later]
     row = f"{name:18}{times[0]:8.1f}" + "".join(f"{ms:9.1f}{times[0] / ms:6.2f}x" for ms in times[1:])
-    for losses in ([side["losses"][0] for side in first], [side["losses"][-1] for side in later]):
+    for losses in ([side["losses"][0] for side in first], [side[-1]["losses"][-1] for side in later]):
         row += f"  {' '.join(f'{loss:.4g}' for loss in losses):24}"
-    print(row, dict(Counter(first[1]["fallbacks"]) + Counter(later[1]["fallbacks"])) or "", flush=True)
+    fell_back = sum((Counter(turn["fallbacks"]) for turn in (first[1], *later[1])), Counter[str]())
+    print(row, dict(fell_back) or "", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drivers", nargs="+", default=["cuda", "overlay"])
     parser.add_argument("--models", nargs="+", default=list(CASES), choices=CASES)
-    parser.add_argument("--steps", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7, help="turns of two steps that each side takes")
     parser.add_argument("--profile", action="store_true", help="also list each step's largest kernels")
     args = parser.parse_args()
     drivers = [None, *args.drivers]
@@ -63,7 +70,11 @@ def main() -> None:
 
     def prepare(driver: str | None, names: list[str]) -> dict[str, tuple[Worker, Any]]:
         worker = Worker(driver, __file__, "serve")
-        return {name: (worker, worker(f"2 {name}")) for name in names}
+        prepared = {}
+        for name in names:
+            prepared[name] = worker, worker(f"2 {name}")
+            worker(f"rest {name}")
+        return prepared
 
     with ThreadPoolExecutor(len(drivers) * len(shares)) as pool:
         jobs = [[pool.submit(prepare, driver, names) for names in shares] for driver in drivers]
@@ -72,7 +83,10 @@ def main() -> None:
     print(f"{'ms a step':18}{'stock':>8}{heading}  first, then last losses")
     for name in args.models:
         workers, first = zip(*(side[name] for side in sides), strict=True)
-        show(name, list(first), [worker(f"{args.steps} {name}") for worker in workers])
+        rounds = [[worker(f"2 {name}") for worker in workers] for _ in range(args.rounds)]
+        show(name, first, list(zip(*rounds, strict=True)))
+        for worker in workers:
+            worker(f"rest {name}")
     for name in args.models if args.profile else []:  # last, as the profiler slows later launches
         for driver, side in zip(drivers[:2], sides, strict=False):
             print(f"\n{name}, {driver or 'stock'}:", *side[name][0](f"profile {name}")[:12], sep="\n  ")

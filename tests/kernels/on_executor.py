@@ -93,6 +93,7 @@ def cases(takes_all):
         yield partial(test_indexing.test_colliding_updates, checks.F32)
         yield partial(test_libraries.test_convolution, "grouped", False)
         yield partial(test_layers.test_embedding_bags, "max", checks.F32)
+        yield partial(test_layers.test_a_key_that_most_values_have, 2048)
         yield partial(test_layers.test_ctc_loss, True)
         yield partial(test_layers.test_grid_sample, "bicubic", "reflection")
         yield partial(test_layers.test_resizing, (7, 61), "bicubic", True)

@@ -10,7 +10,7 @@ import torch
 
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.errors import say
-from torchport.face import decompositions, dtypes, traits
+from torchport.face import decompositions, dtypes, recurrent, traits
 from torchport.face.shim import Native
 from torchport.ops import operators
 from torchport.ops.planning import Form, Planner, Route
@@ -62,6 +62,7 @@ def install(native: Native, driver: Driver) -> None:
     global planner
     if driver.runs_kernels:
         decompositions.install()
+        recurrent.install()
     native.demand_registered_generators(torch.__version__ < "2.14")
     planner = make_planner(native, driver)
     native.set_planner(planner, Tensor.given, Number)

@@ -26,6 +26,44 @@ def test_recurrent_layers(kind, bias, width):
     trains(run, randn(3, width, 5), *(weight.detach() for weight in weights))
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed):
+    layer = kind(5, 4, 2, batch_first=True, bidirectional=True)
+    names, weights = zip(*layer.named_parameters(), strict=True)
+
+    def run(x, first, *weights):
+        if is_packed:
+            x = nn.utils.rnn.pack_padded_sequence(x, [2, 6, 1], batch_first=True, enforce_sorted=False)
+        arguments = x, (first, 2 * first) if kind is nn.LSTM else first
+        output, last = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), arguments)
+        return torch.cat([part.flatten() for part in (output[0] if is_packed else output, *last)])
+
+    def slope(x, *others):
+        return torch.autograd.grad(run(x, *others).square().sum(), x, create_graph=True)
+
+    for function in (run, slope):
+        trains(function, randn(3, 6, 5), randn(4, 3, 4), *(weight.detach() for weight in weights))
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cuda", BF16)])
+@pytest.mark.parametrize("options", [{}, {"proj_size": 3}])
+def test_recurrent_layers_under_other_modes(mode, options):
+    layer, x = nn.LSTM(5, 8, 2, **options), randn(7, 3, 5)
+    ours = copy.deepcopy(layer).cuda()
+    with mode(), no_fallbacks():
+        actual = ours(x.cuda())
+    assert_close(actual, layer(x), check_device=False, check_dtype=False, rtol=0, atol=0.02)
+    with mode(), pytest.raises(RuntimeError):
+        torch.lstm(x.cuda(), [randn(2, 4, 8).cuda()] * 2, ours._flat_weights, True, 2, 0, False, False, False)
+
+
+@pytest.mark.parametrize("count", [64, 2048, 70001])
+def test_a_key_that_most_values_have(count):
+    indices = torch.randint(5, (count,)).where(torch.rand(count) < 0.1, 2)
+    trains(lambda table, indices: F.embedding(indices, table, scale_grad_by_freq=True), randn(5, 3), indices)
+
+
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 @pytest.mark.parametrize("dtype", [F32, BF16])
 def test_embedding_bags(mode, dtype):

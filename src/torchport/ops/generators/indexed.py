@@ -11,6 +11,8 @@ from torchport.ops.plan import Plan
 from torchport.ops.source import Space, Walk, Writer, arithmetic
 from torchport.ops.tensors import VECTOR_BYTES, Tensor, Value, memory_order, require
 
+_BRANCHES = 32  # of each level of `fold_by_key`
+
 
 class Pick(NamedTuple):
     """One axis of the table."""
@@ -176,39 +178,59 @@ def scatter_in_order(
         values = values.view(places.numel, columns)
     reach = max(0, firsts.span + sum((pick.size - 1) * pick.stride for pick in picks))
     rows = table.restrided((reach, columns), (1, table.strides[-1]))
-    fold_by_key(plan, rows, places.view(places.numel), values, update)
+    fold_by_key(plan, rows, places.view(places.numel), values, update, in_sequence=True)
 
 
 def fold_by_key(
-    plan: Plan, table: Tensor, keys: Tensor, values: Tensor | Value, update: str, finish: str = "a"
+    plan: Plan,
+    table: Tensor,
+    keys: Tensor,
+    values: Tensor | Value,
+    update: str,
+    finish: str = "a",
+    in_sequence: bool = False,
 ) -> None:
-    """Updates row `keys[i]` of a matrix with row i of `values`, in order. Negative keys are skipped.
+    """Updates row `keys[i]` of a matrix with row i of `values`, in a fixed order. Negative keys are skipped.
 
-    `finish` may use `run`, the number of values that the row got.
+    `finish` may use `run`, the number of values that the row got. One key may have most of them, as a
+    padding token does, so stretches of sorted values that share a key are folded first, level by level.
+    `in_sequence` forbids that, and so rounds as the CPU does.
     """
-    if not keys.numel:
+    count, columns = keys.numel, table.sizes[1]
+    if not count:
         return
-    order = sorted_places(plan, keys.unsqueeze(0)).without(0)
-    code = f"""const i64 key = keys(order(i));
-if (key < 0 || (i > 0 && keys(order(i - 1)) == key)) return;
-T a = table((Index)key, column);
-Index run = 0;
-for (; i + run < count && keys(order(i + run)) == key; run++) {{
-const T b = {"values(order(i + run), column)" if isinstance(values, Tensor) else "values"};
+    inputs = {"keys": keys, "order": sorted_places(plan, keys.unsqueeze(0)).without(0), "values": values}
+    declarations = arithmetic(table.dtype)
+    value = "values(order(at), column)" if isinstance(values, Tensor) else "values"
+    take, span = f"{{ b = {value}; at++; }}", 1
+    while not in_sequence and count >= 2 * span * _BRANCHES:
+        span, name = span * _BRANCHES, f"stretches{span}"
+        code = f"""Index at = i * {span};
+if (keys(order(at)) < 0 || keys(order(at)) != keys(order(at + {span - 1}))) return;
+T a = {value};
+TP_UNROLL_BY_4 for (int part = 1; part < {_BRANCHES}; part++) {{
+at += {span // _BRANCHES};
+const T b = {value};
 a = {update};
 }}
+set_out(a, i, column);"""
+        folded, grid = (
+            plan.empty((count // span, columns), table.dtype.unrounded),
+            {"column": columns, "i": count // span},
+        )
+        for_each(plan, "fold_stretches", grid, code, inputs, {"out": folded}, None, declarations)
+        inputs, value = {**inputs, name: folded}, f"{name}(at / {span}, column)"
+        is_whole = f"at % {span} == 0 && count - at >= {span} && keys(order(at + {span - 1})) == key"
+        take = f"if ({is_whole}) {{ b = {value}; at += {span}; }}\nelse {take}"
+    code = f"""const i64 key = keys(order(i));
+if (key < 0 || (i > 0 && keys(order(i - 1)) == key)) return;
+T a = table((Index)key, column), b;
+Index at = i;
+while (at < count && keys(order(at)) == key) {{
+{take}
+a = {update};
+}}
+const Index run = at - i;
 set_table({finish}, (Index)key, column);"""
-    grid, inputs = (
-        {"column": table.sizes[1], "i": keys.numel},
-        {"keys": keys, "order": order, "values": values},
-    )
-    for_each(
-        plan,
-        "fold_by_key",
-        grid,
-        code,
-        inputs,
-        {"table": table},
-        {"count": keys.numel},
-        arithmetic(table.dtype),
-    )
+    grid = {"column": columns, "i": count}
+    for_each(plan, "fold_by_key", grid, code, inputs, {"table": table}, {"count": count}, declarations)
