@@ -5,6 +5,7 @@ of PyTorch, an OpenCL loader, and AMD's headers (`make amd-headers`, or AMD_HEAD
 """
 
 import argparse
+import json
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BANDWIDTH = ROOT / "benchmarks/bandwidth.py"
 PROBES = ROOT / "tests/probes/test_probes.py"
+OPINFO, OPINFO_SHARDS = ROOT / "tests/conformance/opinfo.py", 5
 SELF_TEST_PARTS = ["graphs. memory. streams.", "kernels.", "libraries.", "gpt2", "resnet"]  # side by side
 SHOWN_LINES = 25
 TIMED_SHARE = 0.34  # of the time, kept for the benchmark, which needs the GPU to itself
@@ -80,8 +82,10 @@ def main(seconds, folder):
 
     few_threads = {"OMP_NUM_THREADS": "2"}
     hip = few_threads | {"ROCM_PATH": rocm[-1] if rocm else ""}
-    opinfo = [ROOT / "tests/conformance/opinfo.py", "--base", "--dtypes", "float32"]
-    checks = [("opencl OpInfo", under("opencl", *opinfo), until, few_threads)]
+    checks, reports = [], [folder / f"opinfo-{shard}.json" for shard in range(OPINFO_SHARDS)]
+    for shard, report in enumerate(reports, 1):
+        command = under("opencl", "--report", report, OPINFO, "--base", "--shard", f"{shard}/{OPINFO_SHARDS}")
+        checks.append((f"opencl OpInfo {shard}", command, until, few_threads))
     for driver, environment in (("opencl", few_threads), ("hip", hip), ("cuda", few_threads)):
         for part in SELF_TEST_PARTS:
             command = under(driver, "-m", "torchport.selftest", *part.split())
@@ -99,6 +103,8 @@ def main(seconds, folder):
             (f"opencl {topic} probes", test, until, few_threads | {"TORCHPORT_TEST_DRIVER": "opencl"})
         )
     jobs.together(checks)
+    for report in filter(Path.exists, reports):
+        jobs.failed += [f"{op} fell back" for op in json.loads(report.read_text())["ops"]["fallback"]]
     jobs.run(
         "opencl bandwidth", under("opencl", BANDWIDTH, "--against", stock), seconds, shown=lambda line: True
     )
