@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -31,17 +32,18 @@ def first_step(case: str, driver: str | None, cache: Path | None = None) -> floa
     return seconds
 
 
-def cold_then_warm(cache: Path) -> dict[str, float]:
-    """`cache` is a new folder, named after the case."""
+def show_first_steps(folder: Path) -> None:
+    """The runtime is compiled once, and each model then starts from a cache that holds nothing else."""
     start = time.monotonic()
     command = torchport("--driver", "cuda", "-c", "import torch")
-    subprocess.run(command, env=os.environ | {"TORCHPORT_CACHE": str(cache)}, check=True)
+    subprocess.run(command, env=os.environ | {"TORCHPORT_CACHE": str(folder / "runtime")}, check=True)
     runtime = time.monotonic() - start
-    return {
-        "runtime": runtime,
-        "cold": first_step(cache.name, "cuda", cache),
-        "warm": first_step(cache.name, "cuda", cache),
-    }
+    print(f"starting Python and compiling the runtime takes {runtime:.1f} s of an empty cache's time")
+    for case in ("gpt2", "resnet"):
+        cache = Path(shutil.copytree(folder / "runtime", folder / case))
+        cold, warm, stock = (first_step(case, driver, cache) for driver in ("cuda", "cuda", None))
+        print_row(f"{case}: first step, empty cache, s", (runtime + cold, stock), Target("at most", 60))
+        print_row(f"{case}: first step, warm cache, s", (warm, stock), Target("excess at most", 2))
 
 
 def show_bandwidth(rates: dict[str, dict[str, float]], size: int) -> None:
@@ -90,14 +92,7 @@ def main() -> None:
         summary = json.loads(report.read_text())
         print(f"cuda: fallbacks {summary['ops']['fallback']}, routines {summary['routines']}")
         # Last, as compiling slows the steps that wait for the CPU.
-        for case in ("gpt2", "resnet"):
-            seconds, first = cold_then_warm(Path(folder, case)), first_step(case, None)
-            cold = seconds["runtime"] + seconds["cold"]
-            print_row(f"{case}: first step, empty cache, s", (cold, first), Target("at most", 60))
-            print(f"  of which {seconds['runtime']:.1f} s start Python and compile the runtime")
-            print_row(
-                f"{case}: first step, warm cache, s", (seconds["warm"], first), Target("excess at most", 2)
-            )
+        show_first_steps(Path(folder))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ WHO_AM_I = """
     print(sys.argv, sys.path[0], __name__, globals().get("__file__"), __spec__ and __spec__.name)
     print(sys.modules["__main__"].__dict__ is globals(), "torch" in sys.modules)
 """
-USES_THE_GPU = "import torch; print(torch.ones(1).cuda().digamma().device, torch.cuda.device_count())"
+USES_THE_GPU = "import torch; print(torch.ones(1).cuda().i0().device, torch.cuda.device_count())"
 
 
 def assert_same_as_python(runner, *arguments, **options):
@@ -112,7 +112,7 @@ def test_children_inherit_and_reach_the_report(runner):
         """,
         *("--devices", "3", "--discrete"),
     )
-    assert (status, report["ops"]["fallback"]) == (0, {"aten::digamma": 3})
+    assert (status, report["ops"]["fallback"]) == (0, {"aten::i0": 3})
 
 
 def test_a_child_pays_only_once_it_imports_torch(runner):
@@ -146,21 +146,21 @@ def test_a_signal_reaches_the_program(runner):
 @pytest.mark.parametrize("ending", ["raise ValueError", "os._exit(1)"])
 def test_the_report_is_written_however_the_program_ends(runner, ending):
     status, report = runner.report(
-        f"import os, torch\nos.chdir('/')\ntorch.ones(2, device='cuda').digamma()\n{ending}"
+        f"import os, torch\nos.chdir('/')\ntorch.ones(2, device='cuda').i0()\n{ending}"
     )
     assert status == 1
     assert report == {"driver": "host", "ops": {"device": 2, "extension": 0, "fallback": {}}, "findings": []}
 
 
 def test_fallbacks_are_counted_and_summed_up(runner):
-    code = "import torch; x = torch.ones(2, device='cuda'); (x + x).digamma().digamma().erfinv()"
+    code = "import torch; x = torch.ones(2, device='cuda'); (x + x).i0().i0().polygamma(2)"
     done = runner.run("--driver", "host", "--discrete", "--report", "report.json", "-c", code)
     assert done.stderr == (
         "torchport: 3 calls had no device kernel and fell back to the CPU; "
-        "most often aten::digamma (2), aten::erfinv (1)\n"
+        "most often aten::i0 (2), aten::polygamma (1)\n"
     )
     ops = json.loads((runner.folder / "report.json").read_text())["ops"]
-    assert ops == {"device": 2, "extension": 0, "fallback": {"aten::digamma": 2, "aten::erfinv": 1}}
+    assert ops == {"device": 2, "extension": 0, "fallback": {"aten::i0": 2, "aten::polygamma": 1}}
 
 
 def test_discrete_addresses_cannot_be_read_by_the_cpu(runner):

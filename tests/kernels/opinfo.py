@@ -32,7 +32,7 @@ WITHOUT_KERNELS = "linalg.[!vc]* linalg.cond fft.* signal.* *svd* *chol* lu* *_s
 # Equal keys may come in any order, and CUDA's statistics have other dtypes and sizes than the CPU's.
 FIRST_RESULT_ONLY = """sort topk kthvalue *median *native_batch_norm* _batch_norm_with_update
 native_layer_norm native_group_norm"""
-KEEPS_ITS_NUMBERS = """linalg* byte char short int long *cross_entropy* *max_pool* *bucketize
+KEEPS_ITS_NUMBERS = """linalg* byte char short int long *cross_entropy* *max_*pool* *bucketize
 *searchsorted hist* *cum* *quantile unique* mode *median"""
 
 

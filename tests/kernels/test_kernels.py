@@ -60,6 +60,25 @@ def test_overlay(runner):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_overlay_asks_for_a_plan_only_where_it_may_gain(runner):
+    """The virtual GPU's own kernels stand for PyTorch's."""
+    asked = runner.output("""
+        import torch
+        from torchport.face import kernels, streams
+        from torchport.ops.planning import Verdict
+        from torchport.ops.tensors import Number, Tensor
+
+        large, native = torch.ones(300, 300, device="cuda"), streams._native
+        native.set_planner(lambda op, *_: (print(op), (Verdict.DECLINE, [], ""))[1], Tensor.given, Number)
+        for op in ("add.Tensor", "mul_.Tensor", "neg", "clone", "copy_", "_to_copy"):
+            native.claim_planned(f"aten::{op}", False, 1 << 16)
+        for x in (large[:9].T, large):
+            assert (x + x).clone().copy_(x).mul_(3).neg().cpu().eq(-3).all()
+        assert (large + large.T).mul_(large[0]).cpu().eq(2).all()
+    """)
+    assert asked.split() == ["aten::add.Tensor", "aten::mul_.Tensor"]
+
+
 def test_overlay_has_no_checker(runner):
     done = runner.run("--driver", "overlay", "--check", "-c", "pass")
     assert done.returncode == 2 and "`--driver overlay` keeps PyTorch's own" in done.stderr

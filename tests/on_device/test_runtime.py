@@ -108,8 +108,8 @@ def test_a_cpu_kernels_temporaries_are_not_counted():
     x = torch.randn(4096, device="cuda")
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    median = x.median()
-    assert (torch.cuda.max_memory_allocated() - before, median.is_cuda) == (512, True)
+    mode = x.mode()
+    assert (torch.cuda.max_memory_allocated() - before, mode.values.is_cuda) == (1024, True)
 
 
 @needs_shared_memory
@@ -124,8 +124,8 @@ def test_cached_blocks_that_are_too_small_give_their_pages_back():
 @needs_kernels
 def test_a_fallback_in_a_capture_names_its_operator():
     x = torch.ones(2, device="cuda")
-    with pytest.raises(RuntimeError, match="aten::digamma cannot be captured"):
-        capture(lambda: (x + 1).digamma())
+    with pytest.raises(RuntimeError, match="aten::i0 cannot be captured"):
+        capture(lambda: (x + 1).i0())
     assert_still_usable()
 
 

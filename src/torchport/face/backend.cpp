@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include "face/attention.h"
+#include "face/gate.h"
 #include "face/guard.h"
 #include "face/profiler.h"
 #include "ops/copy.h"
@@ -131,12 +132,20 @@ struct Boxed final : c10::OperatorKernel {
 };
 
 template <class Function>
-void register_boxed(const c10::OperatorName& name, c10::DispatchKey key, Function function) {
-  const Quiet quiet;
-  auto kernel = c10::KernelFunction::makeFromBoxedKernel(
+c10::KernelFunction boxed(Function function) {
+  return c10::KernelFunction::makeFromBoxedKernel(
       c10::BoxedKernel::makeFromFunctor(std::make_unique<Boxed<Function>>(std::move(function))));
+}
+
+void register_kernel(const c10::OperatorName& name, c10::DispatchKey key, c10::KernelFunction kernel) {
+  const Quiet quiet;
   new c10::RegistrationHandleRAII(c10::Dispatcher::singleton().registerImpl(
       name, key, std::move(kernel), {}, nullptr, "registered by torchport"));
+}
+
+template <class Function>
+void register_boxed(const c10::OperatorName& name, c10::DispatchKey key, Function function) {
+  register_kernel(name, key, boxed(std::move(function)));
 }
 
 }  // namespace
@@ -203,9 +212,11 @@ void claim_planned(const c10::OperatorName& name, bool uses_libraries, int64_t f
       c10::Dispatcher::singleton().findSchemaOrThrow(name.name.c_str(), name.overload_name.c_str());
   auto* planned = new Planned(handle.schema(), uses_libraries, fewest_elements);
   auto* otherwise = new c10::SafeKernelFunction(handle.getComputedKernelForDispatchKey(dispatch_key));
-  register_boxed(name, dispatch_key, [=](const c10::OperatorHandle& op, c10::Stack& stack) {
+  const c10::KernelFunction kernel = boxed([=](const c10::OperatorHandle& op, c10::Stack& stack) {
     if (!planned->run(stack)) otherwise->callBoxed(op, c10::DispatchKeySet(dispatch_key), &stack);
   });
+  register_kernel(name, dispatch_key,
+                  fewest_elements ? gated(handle, kernel, *otherwise, fewest_elements) : kernel);
 }
 
 void refuse(const c10::OperatorName& name, c10::DispatchKey cpu_key, std::string reason) {

@@ -94,7 +94,7 @@ TP_FUNCTION T trigamma(T a) {
   const T r = 1 / (x * x);
   const T tail = (T)1 / 42 - r * ((T)1 / 30 - r * ((T)5 / 66 - r * ((T)691 / 2730 - r * 7 / 6)));
   total += r / 2 + (1 + r * ((T)1 / 6 - r * ((T)1 / 30 - r * tail))) / x;
-  const T mirrored = TP_PI / sin(TP_PI * (a - rint(a)));
+  const T mirrored = TP_PI / sin(TP_PI * (a == rint(a) ? a : a - rint(a)));  // at a pole, finite as in PyTorch
   return a < (T)0.5f ? mirrored * mirrored - total : total;
 }
 

@@ -211,9 +211,7 @@ void bind_plans(py::module_& module) {
     return std::tuple(blas && blas->has_product(type), blas && blas->has_float_result(type),
                       blas && blas->has_bias(type));
   });
-  module.def("dnn_name", []() -> const char* {
-    return driver().dnn() ? driver().dnn()->name() : "";
-  });
+  module.def("dnn_name", []() -> const char* { return driver().dnn() ? driver().dnn()->name() : ""; });
   py::class_<Routine, std::shared_ptr<Routine>>(module, "Routine")
       .def("workspace_bytes", &Routine::workspace_bytes);
   module.def("prepare_routine", prepare_routine);

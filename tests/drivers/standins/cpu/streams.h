@@ -21,14 +21,15 @@ struct ihipStream_t {
     std::thread([this] { serve(); }).detach();
   }
 
-  void submit(Task task) {
+  void submit(Task task, Task when_done = {}) {
     std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
+    tasks_.emplace_back(std::move(task), std::move(when_done));
     changed_.notify_all();
   }
+  // Whoever sees that the moment has come also sees the stream past it.
   Moment mark() {
     auto reached = std::make_shared<std::promise<std::chrono::steady_clock::time_point>>();
-    submit([reached] { reached->set_value(std::chrono::steady_clock::now()); });
+    submit([] {}, [reached] { reached->set_value(std::chrono::steady_clock::now()); });
     return reached->get_future().share();
   }
   bool is_idle() {
@@ -49,10 +50,11 @@ struct ihipStream_t {
     std::unique_lock lock(mutex_);
     while (true) {
       changed_.wait(lock, [&] { return !tasks_.empty(); });
-      const Task& task = tasks_.front();
+      const auto& [task, when_done] = tasks_.front();
       lock.unlock();
       task();
       lock.lock();
+      if (when_done) when_done();
       tasks_.pop_front();
       changed_.notify_all();
     }
@@ -60,7 +62,7 @@ struct ihipStream_t {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Task> tasks_;
+  std::deque<std::pair<Task, Task>> tasks_;
 };
 
 struct ihipEvent_t {
