@@ -106,6 +106,7 @@ def family_calls():
     yield "reflection_pad2d_backward", image, tensor(HALF, 64, 64, 5, 5), [1] * 4
     yield "_ctc_loss.Tensor", tensor(FLOAT, 9, 300, 5), tensor(LONG, 300, 4), rows, rows, 0, False
     yield "_thnn_fused_gru_cell", *[tensor(HALF, 300, 384)] * 2, tensor(HALF, 300, 128), None, None
+    yield "col2im", tensor(HALF, 8, 36), [7, 7], [2, 2], [1, 1], [0, 0], [1, 1]
     yield "median.dim", matrix, 1, False
 
 

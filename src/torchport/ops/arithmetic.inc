@@ -106,6 +106,10 @@ TP_FUNCTION T from_parts(Part re, Part im) {
 TP_FUNCTION T negated(T a) { return from_parts(-a.re, -a.im); }
 TP_FUNCTION T sum(T a, T b) { return from_parts(a.re + b.re, a.im + b.im); }
 TP_FUNCTION T product(T a, T b) { return from_parts(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re); }
+TP_FUNCTION T direction(T a) {
+  const Part length = hypot(a.re, a.im);
+  return length == 0 ? from_parts(0, 0) : from_parts(a.re / length, a.im / length);
+}
 // Smith's method, which avoids overflow in |b|^2.
 TP_FUNCTION T quotient(T a, T b) {
   if (b.re == 0 && b.im == 0) return from_parts(a.re / fabs(b.re), a.im / fabs(b.im));

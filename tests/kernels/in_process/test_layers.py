@@ -202,3 +202,18 @@ def test_a_permutation_follows_the_seed():
     assert draw(1).sort().values.tolist() == list(range(5000))
     assert torch.equal(draw(1), draw(1)) and (draw(1) == draw(2)).sum() < 9
     assert abs(torch.corrcoef(torch.stack([draw(1), torch.arange(5000)]))[0, 1]) < 0.05
+
+
+def test_draws_with_replacement_follow_their_chances():
+    chances = torch.rand(2, 300).where(torch.rand(2, 300) < 0.1, 0)
+    with no_fallbacks():
+        drawn = chances.cuda().multinomial(40000, replacement=True).cpu()
+    shares = torch.stack([row.bincount(minlength=300) for row in drawn]) / 40000
+    assert not shares[chances == 0].any()
+    assert_close(shares, chances / chances.sum(1, keepdim=True), rtol=0, atol=0.006)
+
+
+def test_complex_numbers():
+    z = torch.view_as_complex(randn(5, 7, 2))
+    agrees(lambda z: (z.sum(), z.conj().sum(-1, True), z.sgn(), z.exp(), z.angle()), z)
+    agrees(lambda z: (torch.polar(z.real, z.imag), torch.complex(z.imag, z.real[0])), z)

@@ -20,7 +20,7 @@ aten = torch.ops.aten
 # Each agrees with its CPU kernel on OpInfo's samples: see `make kernel-conformance`.
 _BY_PYTORCH = """logit_backward sinc logaddexp2 special_entr special_xlog1py glu glu_backward softshrink
 log_sigmoid_forward log_sigmoid_backward _prelu_kernel_backward mse_loss mse_loss_backward smooth_l1_loss
-smooth_l1_loss_backward huber_loss binary_cross_entropy_backward im2col col2im unfold_backward pixel_shuffle
+smooth_l1_loss_backward huber_loss binary_cross_entropy_backward unfold_backward pixel_shuffle
 pixel_unshuffle channel_shuffle linalg_cross trace renorm addr _weight_norm_interface round.decimals
 _addmm_activation"""
 _OURS = {**selection.ALL, **values.ALL, **layers.ALL}

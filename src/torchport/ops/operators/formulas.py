@@ -168,7 +168,7 @@ FORMULAS: dict[str, Row] = {
     ),
     "neg": ("a", Formula("-a", "0 - (u64)a", None, "negated(a)", one_dtype=True)),
     "sign": ("a", Formula("(a > 0) - (a < 0)", "(a > 0) - (a < 0)", "a", one_dtype=True)),
-    "sgn": ("a", Formula("(a > 0) - (a < 0)", "(a > 0) - (a < 0)", "a", one_dtype=True)),
+    "sgn": ("a", Formula("(a > 0) - (a < 0)", "(a > 0) - (a < 0)", "a", "direction(a)", one_dtype=True)),
     "reciprocal": ("a", _floating("1 / a", "quotient(from_parts(1, 0), a)")),
     **{name: ("a", _floating(f"{name}(a)")) for name in _UNARY_MATH.split()},
     "exp": (
