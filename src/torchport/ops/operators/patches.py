@@ -10,7 +10,7 @@ _WINDOWS = ("n", "c", "k0", "k1", "o0", "o1")
 
 def _measures(sizes: Shape | list[int], *settings: list[int]) -> dict[str, int]:
     require(all(len(pair) == 2 for pair in (sizes, *settings)))
-    measures = {}
+    measures: dict[str, int] = {}
     for axis, (size, window, dilation, padding, stride) in enumerate(zip(sizes, *settings, strict=True)):
         require(min(size, window, dilation, stride) > 0 and padding >= 0)
         count = (size + 2 * padding - dilation * (window - 1) - 1) // stride + 1
