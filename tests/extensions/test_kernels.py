@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from .conftest import HERE, KERNELS, run
+from .conftest import HERE, KERNELS, nvcc, run
 
 SUITES = ("language", "warps", "libraries", "runtime")
 PLANTED = {
@@ -50,6 +50,27 @@ def test_sound_twins_have_no_finding(library):
     names = [f"sound_{name}" for name in PLANTED]
     done = run("--check", "--devices", 2, HERE / "run_planted.py", library("planted"), 100, *names)
     assert done.returncode == 0 and "--check found nothing" in done.stderr, done.stderr
+
+
+THROUGH_A_POINTER = """
+static __global__ void store(int* out, const char* text) { out[threadIdx.x] = !text; }
+extern "C" void launch(int* out) {
+  auto* volatile kernel = store;
+  kernel<<<1, 2>>>(out, "an address in the library that is no function's");
+}
+"""
+
+
+@pytest.mark.parametrize("strip", ["--strip-debug", "--discard-all", "--strip-all"])
+def test_only_a_stripped_library_is_called_so(tmp_path, strip):
+    (tmp_path / "a.cu").write_text(THROUGH_A_POINTER)
+    assert nvcc("-shared", "a.cu", "-o", "a.so", cwd=tmp_path).returncode == 0
+    subprocess.run(["strip", strip, tmp_path / "a.so"], check=True)
+    code = """import ctypes, sys, torch
+x = torch.zeros(1, device="cuda")
+ctypes.CDLL(sys.argv[1]).launch(ctypes.c_void_p(x.data_ptr()))"""
+    said, has_names = run("--check", "-c", code, tmp_path / "a.so").stderr, strip == "--strip-debug"
+    assert ("[out-of-bounds]" in said, "is stripped" in said) == (has_names, not has_names), said
 
 
 MEANS = """

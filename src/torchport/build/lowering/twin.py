@@ -115,6 +115,10 @@ def line_at(twin: str, offset: int) -> tuple[str, int] | None:
     )
 
 
-def function_at(library: str, offset: int) -> str:
+def functions_of(library: str) -> dict[int, str]:
+    """By their offsets. Nothing if the library is stripped of its local ones."""
     rows = (line.split() for line in toolchain.run_tool(["nm", "--defined-only", library]).splitlines())
-    return next((row[2] for row in rows if len(row) == 3 and int(row[0], 16) == offset), "")
+    functions = [row for row in rows if len(row) == 3 and row[1] in "tTW"]
+    if not any(kind == "t" for _, kind, _ in functions):
+        return {}
+    return {int(offset, 16): name for offset, _, name in reversed(functions)}

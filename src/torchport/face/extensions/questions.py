@@ -34,7 +34,7 @@ class Answers:
             "report": lambda text, number: self._report(*text.split("\0")),
             "checked twin": _checked_twin,
             "line at": _line_at,
-            "function at": _function_at,
+            "function at": lambda library, offset: _functions_of(library).get(offset),
         }
 
     def callback(self) -> Any:
@@ -86,12 +86,10 @@ def _line_at(library: str, offset: int) -> str:
 
 
 @functools.cache
-def _function_at(library: str, offset: int) -> str:
+def _functions_of(library: str) -> dict[int, str]:
     from torchport.build.lowering import twin
 
-    name = twin.function_at(library, offset)
-    if not name:
-        say_once(
-            f"warning: {library} is stripped, so kernels that it launches through a pointer go unchecked"
-        )
-    return name
+    functions = twin.functions_of(library)
+    if not functions:
+        say(f"warning: {library} is stripped, so kernels that it launches through a pointer go unchecked")
+    return functions
