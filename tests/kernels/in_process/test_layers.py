@@ -213,6 +213,14 @@ def test_draws_with_replacement_follow_their_chances():
     assert_close(shares, chances / chances.sum(1, keepdim=True), rtol=0, atol=0.006)
 
 
+def test_calls_that_pytorch_refuses_are_refused():
+    x, places = torch.ones(1, device="cuda"), torch.ones(1, dtype=torch.long, device="cuda")
+    with pytest.raises(RuntimeError, match="unsupported operation"):
+        torch.kthvalue(x, 1, keepdim=True, out=(x, places))
+    with pytest.raises(RuntimeError, match="number of categories cannot exceed"):
+        x.expand(2**24 + 1).multinomial(1)
+
+
 def test_complex_numbers():
     z = torch.view_as_complex(randn(5, 7, 2))
     agrees(lambda z: (z.sum(), z.conj().sum(-1, True), z.sgn(), z.exp(), z.angle()), z)

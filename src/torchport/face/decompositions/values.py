@@ -15,7 +15,7 @@ def _multinomial(
 ) -> Tensor:
     """As on a GPU: a race of exponentials, or with replacement a search of the running sums."""
     require(chances.is_floating_point() and chances.dim() in (1, 2) and chances.numel())
-    require(count > 0 and (replacement or count <= chances.size(-1)))
+    require(count > 0 and (replacement or count <= chances.size(-1)) and chances.size(-1) <= 2**24)
     torch._assert_async((chances.max() < torch.inf) & (chances.min() >= 0) & (chances.sum(-1) != 0).all())
     if replacement and count > 1:
         ends = widened(chances).cumsum(-1)

@@ -82,6 +82,7 @@ def _one_of_each_line(
 
 @serves("kthvalue")
 def kth_value(plan: Plan, x: Tensor, k: int, dim: int, keepdim: bool) -> tuple[Tensor, ...]:
+    require(x.overlap == "n")
     return _one_of_each_line("first", plan, x, dim, keepdim, k - 1)
 
 
