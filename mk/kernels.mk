@@ -1,11 +1,18 @@
 # The shared kernels' long suites. DRIVER picks the driver, and ARGS goes to the suite.
-.PHONY: test-kernels kernel-conformance bench-kernels bench-zoo
+.PHONY: test-kernels kernel-conformance kernel-fuzz kernel-fuzz-checked bench-kernels bench-zoo
 
 test-kernels: setup
 	TORCHPORT_TEST_LONG=1 TORCHPORT_TEST_DRIVER=$(DRIVER) $(PYTHON) -m pytest tests/kernels $(ARGS)
 
 kernel-conformance: setup
 	$(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete) tests/kernels/opinfo.py $(ARGS)
+
+kernel-fuzz: setup
+	$(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete) tests/kernels/fuzz.py $(ARGS)
+
+LANES ?= 64
+kernel-fuzz-checked: setup
+	$(PYTHON) -m torchport run --driver host --check --warp $(LANES) tests/kernels/on_executor.py drawn $(ARGS)
 
 # These need an NVIDIA GPU, and a CUDA build of PyTorch with torchvision and transformers.
 bench-kernels: setup

@@ -1,8 +1,8 @@
 """Runs generated kernels as a user's CUDA code runs on the virtual GPU, where `--check` sees every access.
 
-    torchport run --driver host --check --warp 64 on_executor.py [all]
+    torchport run --driver host --check --warp 64 on_executor.py [all | drawn ARGUMENTS_OF_FUZZ]
 
-A dry run collects the kernels, which are then compiled as one file, with the `hip` driver's prelude.
+A rehearsal collects the kernels, which are then compiled as one file, with the `hip` driver's prelude.
 """
 
 import ctypes
@@ -23,16 +23,17 @@ PRELUDE = Path(hip.__file__).with_name("prelude.inc").read_text()
 
 
 class Executor:
-    def __init__(self):
-        self.sources, self._entries, self._library = [], {}, None
+    def __init__(self, target_load):
+        self.sources, self._entries, self._library, self._target_load = [], {}, None, target_load
 
-    def load(self, name, defines, source, pointers, cooperates):
+    def load(self, target, name, defines, source, pointers, cooperates):
         """Stands for Target.load. The host driver calls what it answers."""
         if (defines, source) not in self._entries:
-            assert not self._library, f"the dry run did not meet {name}"
+            assert not self._library, f"the rehearsal did not meet {name}"
+            on_cpu = Entry(self._target_load(target, name, defines, source, pointers, cooperates))
             number = len(self.sources)
             self.sources.append(as_cuda(number, name, defines, source, pointers))
-            self._entries[defines, source] = Entry(partial(self._launch, number))
+            self._entries[defines, source] = Entry(partial(self._launch, number, on_cpu))
         return ctypes.cast(self._entries[defines, source], ctypes.c_void_p).value
 
     def build(self, folder, lanes):
@@ -44,10 +45,12 @@ class Executor:
         subprocess.run([nvcc, "-shared", "kernels.cu", "-o", "kernels.so"], cwd=folder, check=True)
         self._library = ctypes.CDLL(str(Path(folder, "kernels.so")))
 
-    def _launch(self, number, pointers, parameters, items, _):
+    def _launch(self, number, on_cpu, pointers, parameters, items, run_group):
         if self._library:
             launch = getattr(self._library, f"launch_{number}")
             launch(ctypes.c_void_p(pointers), ctypes.c_void_p(parameters), ctypes.c_int64(items))
+        else:  # later plans may depend on the results
+            on_cpu(pointers, parameters, items, run_group)
 
 
 def as_cuda(number, name, defines, source, pointers):
@@ -100,25 +103,32 @@ def cases(takes_all):
         yield partial(test_libraries.test_attention, 1, 300, 2, checks.F32, False, 2)
 
 
+def run_cases(kind="", *arguments):
+    if kind == "drawn":
+        import fuzz
+
+        return fuzz.main(arguments)
+    for case in cases(kind == "all"):
+        case()
+    return 0
+
+
 def main():
-    executor = Executor()
+    executor = Executor(Target.load)
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    Target.load = executor.load
+    Target.load = lambda *arguments: executor.load(*arguments)
     with mock.patch.object(
         HostDriver, "runs_kernels", property(lambda _: True, lambda *_: None), create=True
     ):
         import torch
 
-        chosen = list(cases("all" in sys.argv))
-        with mock.patch("kernels.in_process.checks.assert_close"):
-            for case in chosen:
-                case()
+        run_cases(*sys.argv[1:])
         with tempfile.TemporaryDirectory() as folder:
             executor.build(folder, torch.cuda.get_device_properties().warp_size)
-            for case in chosen:
-                case()
-    print(f"{len(executor.sources)} kernels agree with the CPU")
+            status = run_cases(*sys.argv[1:])
+    print(f"{len(executor.sources)} kernels ran as CUDA code")
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
