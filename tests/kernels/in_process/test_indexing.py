@@ -71,6 +71,19 @@ def test_the_backward_of_indexing_is_always_in_order():
     assert torch.equal(accumulate(*(argument.cuda() for argument in arguments)).cpu(), expected)
 
 
+@pytest.mark.parametrize("before", [(slice(None),), (...,), (None, slice(1, 3)), ([0, 2, 5],)], ids=str)
+def test_writes_through_a_later_axis(before):
+    def write(x, index):
+        x[(*before, index)] = -1.5
+        x[(*before, index)] *= 2
+        return x
+
+    x, mask = randn(6, 5), torch.tensor([True, False, True, True, False])
+    agrees(write, x, mask)
+    for index in (mask, [0, 3, -1]):
+        agrees(lambda x, index=index: write(x, index), x)
+
+
 def test_masks_and_cpu_indices():
     x = randn(6, 50)
     agrees(lambda a: (a[a > 0], a[:, [3, 1]], a.nonzero(), a.masked_select(a < 0)), x)

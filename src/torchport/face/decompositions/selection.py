@@ -60,7 +60,9 @@ def _index_put(
     ):  # needs no count, so no wait
         require(mask.shape == x.shape[: mask.dim()] and values.dtype == x.dtype)
         return x.masked_fill_(mask.to(x.device).view(*mask.shape, *[1] * (x.dim() - mask.dim())), values)
-    return torch._index_put_impl_(x, _as_positions(x, indices), values, accumulate, unsafe)
+    # torch._index_put_impl_ takes no None for an axis that is kept whole.
+    torch.ops.aten._index_put_impl_.default(x, _as_positions(x, indices), values, accumulate, unsafe)
+    return x
 
 
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
