@@ -84,6 +84,25 @@ def test_writes_through_a_later_axis(before):
         agrees(lambda x, index=index: write(x, index), x)
 
 
+def test_selections_of_nothing():
+    agrees(lambda a: (a.nonzero(), a[a > 0], a.unique(True, True, True)), torch.ones(0, 3))
+    agrees(lambda a: (a.bincount(minlength=3), a.unique_consecutive(True, True)), torch.arange(0))
+    agrees(lambda a: a.index_put_((a[:, 0] > 0,), a * 2, accumulate=True), torch.ones(0, 3))
+    agrees(lambda a: (a[0].nonzero(), a[1].nonzero()), torch.arange(2))
+
+
+def test_membership_of_numbers_and_across_dtypes():
+    def members(x):
+        return (
+            torch.isin(x, 2),
+            torch.isin(2.5, x, invert=True),
+            torch.isin(x, x / 2),
+            torch.isin(x[0, 0], x.int()),
+        )
+
+    agrees(members, torch.arange(12).view(3, 4))
+
+
 def test_masks_and_cpu_indices():
     x = randn(6, 50)
     agrees(lambda a: (a[a > 0], a[:, [3, 1]], a.nonzero(), a.masked_select(a < 0)), x)

@@ -1,5 +1,6 @@
 """Masks, sets and counts. Most have results whose size depends on the values."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ def _is_mask(index: Tensor | None) -> bool:
 
 
 def _nonzero(x: Tensor) -> Tensor:
-    require(x.dim() and x.numel())
+    if not x.numel() or not x.dim():
+        return x.new_empty((int(x != 0) if x.numel() else 0, x.dim()), dtype=torch.long)
     chosen = (x if _is_mask(x) else x != 0).reshape(-1)
     ranks = chosen.cumsum(0)
     count = int(ranks[-1])
@@ -85,11 +87,16 @@ def _equal(x: Tensor, y: Tensor) -> bool:
     return x.shape == y.shape and bool((x == y).all())
 
 
-def _is_in(x: Tensor, among: Tensor, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
-    require(
-        x.numel() * among.numel() <= _MOST_COMPARISONS and x.dtype == among.dtype and x.dtype != torch.bool
-    )
-    found = (x.unsqueeze(-1) == among.reshape(-1)).any(-1)
+def _is_in(
+    x: Tensor | float, among: Tensor | float, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    require(not any(isinstance(each, bool | complex) for each in (x, among)))
+    tensors = [each for each in (x, among) if isinstance(each, Tensor)]
+    require(all(naming.is_on_device(t) and t.dtype != torch.bool and not t.is_complex() for t in tensors))
+    require(math.prod(tensor.numel() for tensor in tensors) <= _MOST_COMPARISONS)
+    column = x.unsqueeze(-1) if isinstance(x, Tensor) else x
+    row = among.reshape(-1) if isinstance(among, Tensor) else among
+    found = torch.as_tensor(column == row).any(-1)
     return ~found if invert else found
 
 
@@ -106,7 +113,7 @@ def _repeat_positions(repeats: Tensor, *, output_size: int | None = None) -> Ten
 
 def _runs(flat: Tensor, wants_inverse: bool, wants_counts: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The value of each run of equal elements, the run of each element, and each run's length."""
-    require(flat.numel() and not flat.is_complex())
+    require(not flat.is_complex())
     starts = torch.ones_like(flat, dtype=torch.bool)
     torch.ne(flat[1:], flat[:-1], out=starts[1:])
     firsts = starts.nonzero().squeeze(1)
@@ -135,10 +142,10 @@ def _unique_consecutive(
 
 
 def _bin_counts(x: Tensor, weights: Tensor | None = None, least_bins: int = 0) -> Tensor:
-    require(x.dim() == 1 and x.numel() and least_bins >= 0)
+    require(x.dim() == 1 and (x.numel() or weights is None) and least_bins >= 0)
     require(not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool))
     require(weights is None or (weights.shape == x.shape and weights.dtype in (torch.float, torch.double)))
-    lowest, highest = torch.stack(x.aminmax()).tolist()
+    lowest, highest = torch.stack(x.aminmax()).tolist() if x.numel() else (0, -1)
     require(lowest >= 0)
     weights = x.new_ones((), dtype=torch.long).expand_as(x) if weights is None else weights
     return weights.new_zeros(max(highest + 1, least_bins)).index_add_(0, x.long(), weights)
@@ -170,6 +177,8 @@ ALL: dict[str, Callable[..., Any]] = {
     "masked_scatter_": _masked_scatter,
     "equal": _equal,
     "isin.Tensor_Tensor": _is_in,
+    "isin.Tensor_Scalar": _is_in,
+    "isin.Scalar_Tensor": _is_in,
     "repeat_interleave.Tensor": _repeat_positions,
     "_unique": lambda *arguments: _unique(*arguments)[:2],
     "_unique2": _unique,

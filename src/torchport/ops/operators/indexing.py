@@ -60,8 +60,8 @@ def _advanced(x: Tensor, indices: Sequence[Tensor | None]) -> Picked:
     """NumPy's rule: the indices' shape takes the place of adjacent picked axes, or else goes first."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     require(given and len(indices) <= x.rank and all(index.dtype in (LONG, INT) for index in given.values()))
-    require(all(x.sizes[axis] for axis in given))
     shape, rest = broadcast_shape(*(index.sizes for index in given.values())), x.without(*given)
+    require(0 in shape or all(x.sizes[axis] for axis in given))
     before = min(given) if max(given) - min(given) + 1 == len(given) else 0
     sizes = (*rest.sizes[:before], *shape, *rest.sizes[before:])
     table = x.restrided(sizes, (*rest.strides[:before], *[0] * len(shape), *rest.strides[before:]))
