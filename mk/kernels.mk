@@ -4,11 +4,13 @@
 test-kernels: setup
 	TORCHPORT_TEST_LONG=1 TORCHPORT_TEST_DRIVER=$(DRIVER) $(PYTHON) -m pytest tests/kernels $(ARGS)
 
+RUN_ON_KERNELS = $(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete)
+
 kernel-conformance: setup
-	$(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete) tests/kernels/opinfo.py $(ARGS)
+	$(RUN_ON_KERNELS) tests/kernels/opinfo.py $(ARGS)
 
 kernel-fuzz: setup
-	$(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete) tests/kernels/fuzz.py $(ARGS)
+	$(RUN_ON_KERNELS) tests/kernels/fuzz.py $(ARGS)
 
 LANES ?= 64
 kernel-fuzz-checked: setup

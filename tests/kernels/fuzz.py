@@ -54,6 +54,7 @@ def check(name, seed):
     torch.manual_seed(seed)
     draw = Draw(f"{name} {seed}")
     function, *arguments = CASES[name](draw)
+    torch.use_deterministic_algorithms(draw.random() < 0.2, warn_only=True)
     for trains in (True, False):
         try:
             expected = evaluate(function, arguments, "cpu", trains)
@@ -63,7 +64,6 @@ def check(name, seed):
     else:
         return "refused by the CPU"
     before = activation.recorder.fallbacks()
-    torch.use_deterministic_algorithms(draw.random() < 0.2, warn_only=True)
     try:
         with torch.backends.cudnn.flags(enabled=draw.flag(), allow_tf32=False):
             actual = evaluate(function, arguments, "cuda", trains)

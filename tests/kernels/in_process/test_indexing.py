@@ -78,10 +78,10 @@ def test_writes_through_a_later_axis(before):
         x[(*before, index)] *= 2
         return x
 
-    x, mask = randn(6, 5), torch.tensor([True, False, True, True, False])
-    agrees(write, x, mask)
-    for index in (mask, [0, 3, -1]):
-        agrees(lambda x, index=index: write(x, index), x)
+    mask = torch.tensor([True, False, True, True, False])
+    agrees(write, randn(6, 5), mask)
+    agrees(lambda x: write(x, mask), randn(6, 5))  # the mask stays on the CPU
+    agrees(write, randn(6, 5), [0, 3, -1])
 
 
 def test_selections_of_nothing():
