@@ -27,6 +27,7 @@ RULES = {
     "wrong-device": "Work is given memory or a stream of another device",
     "launch-outside-capture": "Work that belongs in a graph runs on a stream that is not captured",
     "out-of-bounds": "A kernel reads or writes outside an allocation",
+    "uninitialized": "A result depends on memory that nothing has written",
     "shared-race": "Threads of a block touch shared memory with no barrier between them",
     "divergent-barrier": "Only some threads of a block reach a barrier",
 }

@@ -29,6 +29,8 @@ class Claim(NamedTuple):
     last: Last
     why: str
     traits: Traits
+    rule: str = ""
+    rule_is_for_determinism: bool = False
 
 
 class Router:

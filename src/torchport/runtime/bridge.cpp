@@ -325,6 +325,11 @@ Table table = {
     .count_nodes = [](void* graph,
                       size_t* count) { return guarded([&] { *count = graph_of(graph).nodes().size(); }); },
     .destroy_graph = [](void* graph) { return guarded([&] { delete static_cast<SharedGraph*>(graph); }); },
+
+    .written_bytes = [](const void* data) { return checker ? checker->written_bytes(data) : nullptr; },
+    .marks_own_writes = [] { checker ? checker->on_own_marks() : void(); },
+    .mark_unwritten = [](const void* data,
+                         size_t bytes) { checker ? checker->on_empty(data, bytes) : void(); },
 };
 
 }  // namespace

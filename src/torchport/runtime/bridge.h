@@ -43,6 +43,7 @@ struct StreamInfo {
 };
 
 constexpr size_t kAnswerBytes = 8192;
+constexpr unsigned char kWritten = 0xff;
 
 // A function that returns `int` returns 0, or a code as in tp::Failure with `last_message` set.
 // A stream is its queue's handle, and null is the current device's default stream.
@@ -92,6 +93,14 @@ struct Table {
   int (*launch_graph)(void* graph, void* stream);
   int (*count_nodes)(void* graph, size_t* count);
   int (*destroy_graph)(void* graph);
+
+  // See Note [Unwritten bytes]. Each does nothing, or answers null, where no record is kept.
+  // A byte for each byte of the block that starts at `data`: 0 until something writes it, and then kWritten.
+  // Null if all of it counts as written. It lasts until the block is freed, and any thread may use it.
+  unsigned char* (*written_bytes)(const void* data);
+  // Called by a Work's `run`, on its thread: it stores kWritten itself, so its footprint is not to be marked.
+  void (*marks_own_writes)();
+  void (*mark_unwritten)(const void* data, size_t bytes);  // a whole block, fresh from `allocate`
 };
 
 }  // namespace tp::bridge

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/graph.h"
+#include "runtime/unwritten.h"
 
 namespace tp {
 namespace {
@@ -34,7 +35,7 @@ struct Memory {
   std::map<uintptr_t, Extent> extents;  // by first address; they never overlap
   uint64_t allocations = 0;
   Clock host;  // all that the host has waited for, which so precedes whatever is launched later
-  std::set<std::pair<std::string_view, Site>> reported;
+  std::set<std::tuple<std::string_view, Site, Site, std::string_view>> reported;
   std::vector<Hazard> undelivered;
   std::atomic<bool> has_undelivered = false;
 };
@@ -43,8 +44,23 @@ Memory& known = *new Memory;
 // A copy between devices shows that the code means to work on both from this stream's block.
 thread_local bool copied_between_devices = false;
 
+// See Note [Unwritten bytes]. Both are of the work that this thread is doing.
+thread_local bool in_operator = false, marks_own_writes = false;
+
+void mark_writes(const Accesses& accesses) {
+  if (std::exchange(marks_own_writes, false) || in_operator || !unwritten::records) return;
+  for (const Access& access : accesses) {
+    if (access.indexed)  // a kernel that only has a pointer, and may do anything with it
+      unwritten::mark_block_written(access.region);
+    else if (access.writes)
+      unwritten::mark_written(access.region);
+  }
+}
+
 void report(const Hazard& hazard) {
-  if (!known.reported.emplace(hazard.kind, hazard.later.site).second) return;
+  // Each origin counts, as the user may have silenced another.
+  const Party& earlier = hazard.earlier;
+  if (!known.reported.emplace(hazard.kind, hazard.later.site, earlier.site, earlier.op).second) return;
   known.undelivered.push_back(hazard);
   known.has_undelivered = true;
 }
@@ -82,7 +98,8 @@ void add_use(uintptr_t begin, Extent& extent, const Use& use, const Clock& clock
     if (earlier.time > clock.at(earlier.party.slot)) {
       if (!conflict(access, earlier.access)) return false;
       report({earlier.stale ? "reuse" : "race", use.party, earlier.party, extent.home_slot});
-      return earlier.stale && covers_all;  // one finding for each reuse is enough
+      unwritten::mark_block_written(access.region);  // whatever it holds now, this finding explains it
+      return earlier.stale && covers_all;            // one finding for each reuse is enough
     }
     if (access.indexed && !earlier.access.indexed) return false;
     return (access.writes || !earlier.access.writes) &&
@@ -197,7 +214,23 @@ class VectorClockChecker : public Checker {
     deliver_hazards();
   }
 
+  void on_empty(const void* data, size_t bytes) override {
+    if (!bytes || in_operator || !driver().cpu_can_address() || any_capture_under_way()) return;
+    const Site site = current_site();
+    Lock lock;
+    unwritten::start(data, bytes, site);
+  }
+
+  unsigned char* written_bytes(const void* data) override {
+    if (!unwritten::records) return nullptr;
+    Lock lock;
+    return unwritten::lend_map(data);
+  }
+
+  void on_own_marks() override { marks_own_writes = true; }
+
   void on_launch(Stream& stream, const char* op, Site site, const Accesses& accesses) override {
+    mark_writes(accesses);
     check_device_of_launch(stream, {op, site, stream.slot, false});
     const Graph* graph = stream.capture;
     if (!graph) stream.clock.tick(stream.slot);  // a capture keeps its own time
@@ -218,6 +251,7 @@ class VectorClockChecker : public Checker {
   }
 
   void on_free(const void* data, c10::ArrayRef<Stream*> recorded_streams) override {
+    unwritten::end(data);
     const auto found = known.extents.find(reinterpret_cast<uintptr_t>(data));
     if (found == known.extents.end()) return;
     Extent& extent = found->second;
@@ -246,6 +280,7 @@ class VectorClockChecker : public Checker {
 
   void on_replay(Stream& stream, Site replay_site, const char* op, Site capture_site,
                  c10::ArrayRef<CapturedAccess> accesses) override {
+    marks_own_writes = false;  // a graph's writes were marked as it was captured
     const uint64_t time = stream.clock.tick(stream.slot);
     for (const auto& [access, allocation, in_private_pool] : accesses) {
       const Party party{op, replay_site, stream.slot, access.writes};

@@ -45,6 +45,11 @@ class Checker {
   virtual void on_stray_launch(const char* kind, const char* op, Site, const Stream& chosen,
                                const Stream& current) = 0;
 
+  // See Note [Unwritten bytes], and the last entries of the bridge's table.
+  virtual void on_empty(const void* data, size_t bytes) = 0;
+  virtual unsigned char* written_bytes(const void* data) = 0;
+  virtual void on_own_marks() = 0;
+
   // The rest are called with the lock held.
   virtual void on_launch(Stream&, const char* op, Site, const Accesses&) = 0;
 

@@ -53,6 +53,13 @@ def explain(kind: str, later: Party, earlier: Party, home_stream: str | None) ->
                 f"{'writes' if later.writes else 'reads'} a tensor that has since been freed. "
                 "Keep the tensor alive as long as the graph, and change it with copy_(), not by assignment."
             )
+        case "unwritten":
+            rule, severity = "uninitialized", "warning"
+            message = (
+                f"{later.operator} computes on bytes that nothing has written since they were allocated "
+                f"({earlier.file}:{earlier.line}). They may hold anything, even NaN, which a factor of 0 "
+                "does not clear. Write them first, allocate with zeros(), or slice them off."
+            )
         case "outside-stream":
             rule = "wrong-device"
             message = (

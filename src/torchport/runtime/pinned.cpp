@@ -16,6 +16,8 @@ struct HostBlock {
   PoolId pool;
   std::set<Stream*> streams;
   std::list<Fence> fences;
+  std::shared_ptr<void> pages;
+  bool taken_in_capture = false;
 };
 
 struct Cache {
@@ -76,7 +78,6 @@ void release_cached(IsUnwanted is_unwanted) {
       cache.blocks.erase(static_cast<char*>(data));
       cache.stats.allocations.decrease(1);
       cache.stats.allocated_bytes.decrease(bytes);
-      driver().release_pinned(data);
     }
     return true;
   });
@@ -107,12 +108,15 @@ void* allocate(size_t requested) {
     if (!fresh)
       fail(Failure::kOutOfMemory, c10::str("out of memory: cannot pin ", bytes, " bytes of host memory"));
     cache.blocks[static_cast<char*>(fresh)] = {bytes, /*registered=*/false, pool};
+    block_of(fresh).pages = {fresh,
+                             [](void* data) { release_quietly([&] { driver().release_pinned(data); }); }};
     cache.stats.allocations.increase(1);
     cache.stats.allocated_bytes.increase(bytes);
     cached.push_back(fresh);
   }
   void* data = cached.back();
   cached.pop_back();
+  block_of(data).taken_in_capture = current_stream(current_device()).capture;
   cache.stats.active_requests.increase(1);
   cache.stats.active_bytes.increase(bytes);
   if (checker) checker->on_allocate(data, requested, Checker::kHostSlot, false);
@@ -176,6 +180,12 @@ std::pair<const char*, size_t> range_around(const void* address) {
   if (!block_around(address)) return {};
   const auto& [first, block] = *std::prev(cache.blocks.upper_bound(static_cast<const char*>(address)));
   return {first, block.bytes};
+}
+
+std::shared_ptr<void> pages_for_graph(const void* address) {
+  Lock lock;
+  const HostBlock* block = block_around(address);
+  return block && !block->taken_in_capture ? block->pages : nullptr;
 }
 
 bool record_stream(const void* address, Stream& stream) {

@@ -26,6 +26,10 @@ void leave_pool(PoolId);
 bool contains(const void* address);
 std::pair<const char*, size_t> range_around(const void* address);  // null if it is not pinned
 bool record_stream(const void* address, Stream&);  // false if the address is not in one of our blocks
+// A graph does not keep a block from its next owner, but must not touch unmapped pages. Null for memory that
+// the graph has to keep whole: the user's own, and what was taken during a capture, which PyTorch never
+// reuses.
+std::shared_ptr<void> pages_for_graph(const void* address);
 
 // Memory of the user's that is to count as pinned. Both answer whether they changed anything.
 bool register_range(const void* data, size_t bytes);

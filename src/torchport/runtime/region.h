@@ -27,7 +27,11 @@ class Region {
     bool operator==(const Axis&) const = default;
   };
 
+  c10::ArrayRef<Axis> axes() const { return axes_; }
+
  private:
+  static void simplify(c10::SmallVectorImpl<Axis>&);
+
   uintptr_t begin_, end_;
   c10::SmallVector<Axis, 3> axes_;  // by rising stride; the first has a stride of one byte
 };

@@ -36,7 +36,7 @@ at::Tensor without_gaps(const at::Tensor& tensor) {
 
 // `kept` is pinned memory that a graph must not lose.
 void copy_bytes(Stream& stream, const at::Tensor& to, const at::Tensor& from, const char* op,
-                c10::Storage kept = {}) {
+                std::shared_ptr<void> kept = {}) {
   launch(
       stream, op, [&] { return Accesses{reading(from), writing(to)}; },
       [to = to.mutable_data_ptr(), from = from.const_data_ptr(), bytes = to.nbytes(),
@@ -88,7 +88,9 @@ void transfer(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
     pinned::record_stream(on_host.const_data_ptr(), stream);
     if (checker) checker->on_asynchronous_copy();
   }
-  copy_bytes(stream, to, from, kCopy, stream.capture ? on_host.storage() : c10::Storage());
+  auto kept = stream.capture ? pinned::pages_for_graph(on_host.const_data_ptr()) : nullptr;
+  if (stream.capture && !kept) kept = std::make_shared<c10::Storage>(on_host.storage());
+  copy_bytes(stream, to, from, kCopy, std::move(kept));
   if (!non_blocking)
     synchronize(stream, "a blocking copy");
   else if (waits)
@@ -140,6 +142,7 @@ at::Tensor& copy(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
     copy_within_device(to, from);
   else
     copy_between_devices(to, from);
+  if (call_checker) call_checker->after_copy(to, from);
   return to;
 }
 
@@ -151,6 +154,7 @@ at::Scalar read_scalar(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
   Stream& stream = stream_for(tensor);
   check_legal_during_captures("item()", &stream);
+  if (call_checker) call_checker->before_read("aten::item", tensor);
   const at::Tensor value = at::empty({}, tensor.options().device(c10::kCPU));
   copy_bytes(stream, value, tensor, "aten::item");
   synchronize(stream, "item()");

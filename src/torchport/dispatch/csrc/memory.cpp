@@ -78,6 +78,7 @@ at::Tensor make_empty(std::optional<c10::Device> device, std::optional<bool> pin
   TORCH_CHECK(!pin.value_or(false), "Only dense CPU tensors can be pinned");
   DeviceScope scope(device ? index_of(*device) : current_device());
   at::Tensor tensor = make();
+  if (checker) checker->on_empty(tensor.storage().data(), tensor.storage().nbytes());
   if (fills_fresh_memory()) at::native::fill_empty_deterministic_(tensor);
   return tensor;
 }

@@ -1,51 +1,23 @@
 #include "dispatch/csrc/operator.h"
 
+#include <ATen/Context.h>
+#include <c10/util/ScopeExit.h>
+
 #include <span>
 
-#include "dispatch/csrc/layouts.h"
 #include "dispatch/csrc/proxies.h"
 #include "dispatch/csrc/random.h"
 #include "dispatch/csrc/softmax.h"
+#include "dispatch/csrc/values.h"
 #include "runtime/graph.h"
 
 namespace tp {
+
+CallChecker* call_checker = nullptr;
+
 namespace {
 
 using c10::IValue;
-
-template <class Visit>
-void for_each_tensor(const IValue& value, Visit visit) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList()) {
-    for (const IValue& item : value.toListRef())
-      if (item.isTensor() && item.toTensor().defined()) visit(item.toTensor());
-  }
-}
-
-template <class Visit>
-void for_each_dense_tensor(const IValue& value, Visit visit) {
-  for_each_tensor(value, [&](const at::Tensor& tensor) {
-    if (has_parts(tensor))
-      std::ranges::for_each(parts_of(tensor), visit);
-    else
-      visit(tensor);
-  });
-}
-
-// Lists are shared with the caller, so one that holds tensors is replaced, never edited.
-template <class Map>
-void map_tensors(IValue& value, Map map) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) value = map(std::move(value).toTensor());
-  } else if (value.isList() && std::ranges::any_of(value.toListRef(), &IValue::isTensor)) {
-    c10::impl::GenericList mapped(value.toList().elementType());
-    mapped.reserve(value.toListRef().size());
-    for (const IValue& item : value.toListRef())
-      mapped.push_back(item.isTensor() && item.toTensor().defined() ? IValue(map(item.toTensor())) : item);
-    value = std::move(mapped);
-  }
-}
 
 // What a graph keeps of a tensor: a device tensor's address but not its memory, a CPU tensor's value.
 at::Tensor frozen(const at::Tensor& tensor) {
@@ -112,6 +84,7 @@ void Operator::prepare() {
   };
   cpu_operator_ = routes_.cpu_composite.empty() ? handle_ : named(routes_.cpu_composite);
   if (!routes_.composite.empty()) composite_ = named(routes_.composite);
+  if (!routes_.rule.empty()) rule_ = named(routes_.rule);
   for (const c10::Argument& formal : cpu_operator_->schema().arguments()) {
     const auto in = [&](const auto& names) { return std::ranges::find(names, formal.name()) != names.end(); };
     const auto* optional = formal.type()->castRaw<c10::OptionalType>();
@@ -190,7 +163,19 @@ Accesses Operator::accesses_of(const IValue* arguments, c10::ArrayRef<IValue> re
   return accesses;
 }
 
-void Operator::call(c10::Stack& stack) {
+// A rule may call its own operator, which then takes the routes after it.
+bool Operator::run_rule(c10::Stack& stack) {
+  static thread_local const Operator* ruled = nullptr;
+  if (ruled == this || (routes_.rule_is_for_determinism && !at::globalContext().deterministicAlgorithms()))
+    return false;
+  if (!prepared_) prepare();
+  const auto restore = c10::make_scope_exit([outer = std::exchange(ruled, this)] { ruled = outer; });
+  std::string unused;
+  return run_composite(*rule_, stack, &unused);
+}
+
+void Operator::serve(c10::Stack& stack) {
+  if (!routes_.rule.empty() && run_rule(stack)) return;
   std::string reason;
   if (planned_ && planned_->run(stack, &reason)) return;
   if (!prepared_) prepare();
@@ -199,7 +184,7 @@ void Operator::call(c10::Stack& stack) {
     device = common_device(arguments_on(stack));
     if (dtypes_.refused.any()) refuse_dtypes(dtypes_.refused, name(), arguments_on(stack));
   }
-  if (composite_ && run_composite(stack, &reason)) return;
+  if (composite_ && run_composite(*composite_, stack, &reason)) return;
   if (routes_.last == Last::kAsIs || routes_.last == Last::kParts)
     return handle_.redispatchBoxed(c10::DispatchKeySet(routes_.cpu_key), &stack);
   const std::string& why = reason.empty() ? routes_.why : reason;
@@ -209,10 +194,11 @@ void Operator::call(c10::Stack& stack) {
 }
 
 // If it declines, the stack is as it was, and its reason is added to `reason`.
-bool Operator::run_composite(c10::Stack& stack, std::string* reason) const {
+bool Operator::run_composite(const c10::OperatorHandle& composite, c10::Stack& stack,
+                             std::string* reason) const {
   c10::Stack own = arguments_on(stack).vec();
-  own.resize(composite_->schema().arguments().size());
-  composite_->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &own);
+  own.resize(composite.schema().arguments().size());
+  composite.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &own);
   if (const IValue declined = take_reason(own); !declined.isNone()) {
     *reason += (reason->empty() ? "composite: " : "; composite: ") + declined.toStringRef();
     return false;

@@ -38,9 +38,22 @@ struct Claim {
   Last last = Last::kCpu;
   std::string why;  // of a refusal, or that no route comes before the CPU
   Traits traits;
+  std::string rule;  // an operator like those, which comes first: see Note [The card's rules]
+  bool rule_is_for_determinism = false;
   TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, composite, cpu_composite, last, why,
-            traits)
+            traits, rule, rule_is_for_determinism)
 };
+
+class Operator;
+
+// What `--check` sees of tensors, beyond the bytes that each launch touches. A part has the one that there
+// is.
+struct CallChecker {
+  virtual void around(Operator&, c10::Stack&) = 0;  // it calls `serve`
+  virtual void after_copy(const at::Tensor& to, const at::Tensor& from) = 0;
+  virtual void before_read(const char* op, const at::Tensor&) = 0;
+};
+extern CallChecker* call_checker;
 
 class Operator {
  public:
@@ -50,10 +63,13 @@ class Operator {
 
   Operator(c10::OperatorHandle, Claim);
 
-  void call(c10::Stack&);
+  void call(c10::Stack& stack) { call_checker ? call_checker->around(*this, stack) : serve(stack); }
+  void serve(c10::Stack&);
   void call_on_cpu(c10::Stack&, int device, const std::string& reason);
 
   const char* name() const { return name_.c_str(); }
+  const c10::OperatorHandle& handle() const { return handle_; }
+  const Claim& routes() const { return routes_; }
   const c10::FunctionSchema& schema() const { return handle_.schema(); }
   c10::ArrayRef<c10::IValue> arguments_on(const c10::Stack& stack) const {
     return torch::jit::last(stack, schema().arguments().size());
@@ -65,7 +81,8 @@ class Operator {
 
  private:
   void prepare();
-  bool run_composite(c10::Stack&, std::string* reason) const;
+  bool run_rule(c10::Stack&);
+  bool run_composite(const c10::OperatorHandle&, c10::Stack&, std::string* reason) const;
   c10::IValue take_reason(c10::Stack&) const;
   int common_device(c10::ArrayRef<c10::IValue> arguments) const;
   bool waits(c10::ArrayRef<c10::IValue> arguments) const;
@@ -85,7 +102,7 @@ class Operator {
   // Set at the first call, as most operators are never called.
   std::mutex preparing_;
   std::atomic<bool> prepared_ = false;
-  std::optional<c10::OperatorHandle> cpu_operator_, composite_;
+  std::optional<c10::OperatorHandle> cpu_operator_, composite_, rule_;
   std::vector<Argument> arguments_;  // those of `cpu_operator_`
   std::optional<int> training_argument_;
   DtypeRule dtypes_;

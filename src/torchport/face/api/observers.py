@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import torchport
-from torchport.dispatch import naming, shim
+from torchport.dispatch import naming, reads, shim
 from torchport.dispatch.shim import Native
 from torchport.face.patching import get, replace
 from torchport.report.recorder import Recorder
@@ -18,9 +18,10 @@ from torchport.runtime import hazards
 from torchport.runtime.locator import Locator
 from torchport.settings import Settings
 
-_NativeParty = tuple[str, int, int, int, bool]  # operator, file, line, stream slot, writes
+_NativeParty = tuple[str, int, int, int, int, int, bool]  # see `party`
 _native: Native = None
 _locator: Locator
+_reported: set[tuple[str, str, int]] = set()
 
 
 class _NamingLocator(Locator):
@@ -40,6 +41,7 @@ def start_afresh() -> None:
     # The checker reports each site once, and a site is a file's index and a line.
     _locator.forget_files()
     _native.forget_files()
+    _reported.clear()
 
 
 def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
@@ -50,13 +52,18 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     def stream_name(slot: int) -> str | None:
         return native.stream_name(slot) if slot >= 0 else None
 
-    def party(operator: str, file: int, line: int, slot: int, writes: bool) -> hazards.Party:
+    def party(
+        operator: str, file: int, line: int, library_file: int, library_line: int, slot: int, writes: bool
+    ) -> hazards.Party:
         return hazards.Party(operator, locator.file(file), line, stream_name(slot), writes)
 
     def receive(kind: str, later: _NativeParty, earlier: _NativeParty, home_slot: int) -> None:
         finding = hazards.explain(kind, party(*later), party(*earlier), stream_name(home_slot))
+        if (place := (finding.rule, finding.file, finding.line)) in _reported:
+            return
+        _reported.add(place)
         if recorder.add_finding(finding) and settings.trace:
-            native.trace_finding(json.dumps(finding.as_json()), later[3])
+            native.trace_finding(json.dumps(finding.as_json()), later[5])
 
     native.locate_with(locator.classify)
     recorder.connect(native.take_counts)
@@ -66,7 +73,7 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
         native.start_tracing()
     if settings.check:
         checker = shim.part("checker")
-        checker.start_checking(receive)
+        checker.start_checking(receive, reads.roles)
         for name in ("numpy", "tolist"):  # they read a tensor's bytes without calling an operator
             replace(torch.Tensor, **{name: _noting_reads(checker, get(torch.Tensor, name))})
     return locator

@@ -31,7 +31,10 @@ Site site_from_python_stack() {
     auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
     const auto code = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
     const auto [file, rank] = classify(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename);
-    if (rank > best_rank) std::tie(best, best_rank) = std::pair(Site{file, PyFrame_GetLineNumber(raw)}, rank);
+    if (rank > best_rank) {
+      std::tie(best.file, best.line, best_rank) = std::tuple(file, PyFrame_GetLineNumber(raw), rank);
+      if (rank < kUserRank) best.library_file = file, best.library_line = best.line;
+    }
     frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
   }
   return best;
