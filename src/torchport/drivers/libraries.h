@@ -33,6 +33,18 @@ struct Gemm {
             has_bias)
 };
 
+TP_ENUM(Scaling, kNone, kWhole, kRows, kBlocksOfRows, kSquareBlocks)  // a block's edge is 128
+
+// c = scaled(a)' @ scaled(b) + bias, of 8-bit floats or integers. a is k x m and b is k x n. All are
+// column-major, with no gaps. A routine's pointers: a, b, c, their Float scales if any, the bias if any.
+struct ByteGemm {
+  c10::ScalarType a_dtype, b_dtype, c_dtype;  // the bias has c's
+  int64_t m, n, k;
+  Scaling a_scaling, b_scaling;  // laid out as for torch.nn.functional.scaled_mm
+  bool has_bias, fast_sums;
+  TP_FIELDS(ByteGemm, a_dtype, b_dtype, c_dtype, m, n, k, a_scaling, b_scaling, has_bias, fast_sums)
+};
+
 // Strides count elements. A tensor that has a geometry starts at a multiple of 16 bytes.
 struct Geometry {
   std::vector<int64_t> sizes, strides;
@@ -88,6 +100,6 @@ struct Attention {
 
 template <class...>
 struct TypeList {};
-using Problems = TypeList<Gemm, Convolution, BatchNorm, Attention>;
+using Problems = TypeList<Gemm, ByteGemm, Convolution, BatchNorm, Attention>;
 
 }  // namespace tp

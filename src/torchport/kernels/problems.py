@@ -33,6 +33,27 @@ class Gemm(NamedTuple):
     has_bias: bool = False
 
 
+class Scaling(Enum):
+    NONE = auto()
+    WHOLE = auto()
+    ROWS = auto()
+    BLOCKS_OF_ROWS = auto()
+    SQUARE_BLOCKS = auto()
+
+
+class ByteGemm(NamedTuple):
+    a_dtype: DType
+    b_dtype: DType
+    c_dtype: DType
+    m: int
+    n: int
+    k: int
+    a_scaling: Scaling = Scaling.NONE
+    b_scaling: Scaling = Scaling.NONE
+    has_bias: bool = False
+    fast_sums: bool = False
+
+
 class Geometry(NamedTuple):
     sizes: Sequence[int]
     strides: Sequence[int]
@@ -87,4 +108,4 @@ class Attention(NamedTuple):
     deterministic: bool
 
 
-Problem = Gemm | Convolution | BatchNorm | Attention
+Problem = Gemm | ByteGemm | Convolution | BatchNorm | Attention
