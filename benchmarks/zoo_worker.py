@@ -17,9 +17,11 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import torch
+import zoo_cases
+import zoo_low_precision
 from training_cases import Step, largest_kernels, timed, trainer
-from zoo_cases import CASES
 
+CASES = zoo_cases.CASES | zoo_low_precision.CASES
 SLOW_STEP = 0.25  # seconds. A turn ends after one such step, which dwarfs the cost of waking the process
 
 

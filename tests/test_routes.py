@@ -40,7 +40,7 @@ def labels(text):
         ("--discrete batch_norm_stats.default", ["composite", "CPU"]),
         ("--discrete lstm.input", ["composite", "PyTorch"]),
         ("--discrete _fft_r2c.default", ["kernel", "CPU"]),
-        ("--discrete _scaled_grouped_mm", ["CPU"]),
+        ("--discrete linalg_eig.default", ["CPU"]),
         ("--discrete linear.default", ["PyTorch"]),
         ("--discrete empty_strided.default", ["runtime"]),
         ("--discrete histogram.bin_ct", ["error"]),
@@ -54,9 +54,7 @@ def test_explain_lists_the_routes_in_order(explain, arguments, expected):
 
 def test_explain_says_why(explain):
     assert "hipBLAS" in explain("--driver", "hip", "bmm")
-    assert "That is a fallback: kernels cannot read the 8-bit" in explain(
-        "--driver", "cuda", "_scaled_grouped_mm"
-    )
+    assert "That is a fallback: it has no kernel" in explain("--driver", "cuda", "hash_tensor")
     assert "That is no fallback" in explain("--driver", "host", "_fft_c2c")
     assert "it compares slices of an empty tensor" in explain("--discrete", "unique_consecutive")
     assert "of sparse COO tensors, on cuda" in explain("--driver", "cuda", "addmm")

@@ -73,6 +73,22 @@ def detection_calls():
     yield "torchvision::_deform_conv2d_backward", image, image, *others, *[1] * 8, True
 
 
+def low_precision_calls():
+    float8, byte, offsets = DTYPES["Float8_e4m3fn"], DTYPES["Char"], tensor(DTYPES["Int"], 4)
+    rows, experts = tensor(BFLOAT16, 256, 64), tensor(BFLOAT16, 4, 64, 64)
+    yield "_to_copy", rows, float8, None, None, None, False, None
+    yield "_grouped_mm", rows, experts.transposed, offsets, None, None
+    yield "_grouped_mm", tensor(HALF, 256, 64).transposed, tensor(HALF, 256, 64), offsets, None, None
+    factors = tensor(float8, 256, 64), tensor(float8, 4, 64, 64).transposed
+    scales = tensor(FLOAT, 256), tensor(FLOAT, 4, 64)
+    yield "_scaled_grouped_mm", *factors, *scales, offsets, None, None, None, False
+    yield "_int_mm", tensor(byte, 32, 64), tensor(byte, 32, 64).transposed
+    yield "_weight_int8pack_mm", tensor(BFLOAT16, 1, 64), tensor(byte, 8, 64), tensor(BFLOAT16, 8)
+    for count in (2, 32):
+        packed, grids = tensor(DTYPES["Int"], 1, 1, 32, 4), tensor(BFLOAT16, 4, 8, 2)
+        yield "_weight_int4pack_mm", tensor(BFLOAT16, count, 128), packed, 32, grids
+
+
 def family_calls():
     image, channel, eps = tensor(HALF, 64, 64, 7, 7), tensor(FLOAT, 64), number(1e-5)
     matrix, rows, heads = tensor(FLOAT, 300, 50257), tensor(LONG, 300), tensor(BFLOAT16, 2, 4, 256, 64)
@@ -104,6 +120,7 @@ def family_calls():
     yield from (("normal_", tensor(dtype, 9), eps, eps, None) for dtype in (HALF, DOUBLE))
     yield "native_dropout", image, eps, True
     yield from detection_calls()
+    yield from low_precision_calls()
     yield "convolution", image, tensor(HALF, 8, 64, 3, 3), None, [1], [1], [1], False, [0], 1
     for query, dropout in ((heads, 0.1), (heads.narrow(2, 0, 1), 0.0)):
         yield (
@@ -172,9 +189,10 @@ def target_for(services, kernels, profile="h100", tuning=None):
     )
 
 
-def kernels_of(calls, profile="h100", may_decline=False, tuning=None):
+def kernels_of(calls, profile="h100", may_decline=False, tuning=None, matrix_dtypes=""):
     kernels = []
     target = target_for(NoLibraries(), kernels, profile, tuning)
+    target.matrix_dtypes = matrix_dtypes.split()
     for op, *arguments in calls:
         plan = Plan(target, SWITCHES, 1)
         try:

@@ -78,6 +78,7 @@ def cases(takes_all):
         test_layers,
         test_layouts,
         test_libraries,
+        test_low_precision,
         test_solvers,
     )
 
@@ -98,7 +99,12 @@ def cases(takes_all):
         lambda *lists: torch._foreach_add(*lists),
         *([checks.randn(n) for n in (4099, 1)] for _ in "ab"),
     )
+    yield test_low_precision.test_a_group_sees_nothing_of_its_neighbours
     if takes_all:
+        for cut in ("rows", "columns"):
+            yield partial(test_low_precision.test_grouped_products_and_their_gradients, cut, checks.BF16)
+        yield partial(test_low_precision.test_int8_weights, 11, 37, checks.F16)
+        yield from (partial(test_low_precision.test_int4_weights, rows, 4, 64) for rows in (11, 40))
         for memory_format in (torch.contiguous_format, torch.channels_last):
             yield partial(test_layouts.test_batch_and_group_norm, memory_format, 7, checks.BF16)
             yield partial(test_layouts.test_pooling, memory_format)

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from kernels.catalogue import bandwidth_calls, family_calls, formula_calls, kernels_of, number, tensor
+from kernels.catalogue import (
+    bandwidth_calls,
+    family_calls,
+    formula_calls,
+    kernels_of,
+    low_precision_calls,
+    number,
+    tensor,
+)
 from torchport.drivers import cuda, hip
 from torchport.errors import TorchportError
 from torchport.kernels.dtypes import BFLOAT16, FLOAT
@@ -34,6 +42,14 @@ def nvrtc():
 
 def test_nvrtc_compiles_every_family(nvrtc):
     compile_all(nvrtc, cuda.compiler_flags("sm_90"), "h100")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", *["sm_89", "sm_100", "sm_120"] * IS_LONG])
+def test_nvrtc_compiles_for_tensor_cores(nvrtc, architecture):
+    kernels = kernels_of(low_precision_calls(), matrix_dtypes=cuda.matrix_dtypes(architecture))
+    kernels = [kernel for kernel in kernels if "#define TP_MATRIX_DTYPE" in kernel.source]
+    assert len(kernels) == 3
+    assert all(cuda.compile_for(nvrtc, kernel, architecture).startswith(b"\x7fELF") for kernel in kernels)
 
 
 def test_a_failed_compile_shows_the_compilers_words(nvrtc):

@@ -23,6 +23,11 @@ def test_kernels_agree_with_the_cpu(runner, name):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_virtual_gpu_has_low_precision(runner):
+    done = runner.run("--driver", "host", "--check", *PYTEST, HERE / "in_process" / "test_low_precision.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the executor of CUDA kernels is for x86")
 @pytest.mark.parametrize("lanes", [32, 64])
 def test_kernels_stay_in_bounds_and_do_not_race(runner, lanes):

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from torchport.dispatch import dtypes, traits
+from torchport.dispatch import dtypes, releases, traits
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
 from torchport.errors import say
 from torchport.kernels import operators, problems, structs
-from torchport.kernels.dtypes import dtype_named
+from torchport.kernels.dtypes import dtype_named, use_codec
 from torchport.kernels.dump import dump
 from torchport.kernels.planning import Call, Form, Overload, Planner
 from torchport.kernels.registry import ENTRIES, Entry
@@ -82,6 +82,10 @@ def connect(native: Native, plan: Callable[[str, list[Any], int, int, Switches],
         if isinstance(value, type) and value.__module__ == module.__name__
     ]
     native.bind_types([*shared, Tensor, Number])
+    if not releases.since(2, 13):
+        use_codec("Float8_e4m3fn", "unsaturated_e4m3fn")
+    if not releases.since(2, 16):
+        use_codec("Float8_e8m0fnu", "sticky_e8m0fnu")
     native.set_planner(plan, dtype_named)
 
 

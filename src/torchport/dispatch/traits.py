@@ -112,7 +112,7 @@ ON_CPU = {
 NO_CPU_SCALARS = set(
     """mm addmm addmm_ bmm baddbmm addmv addbmm dot vdot cat equal gather scatter scatter_ scatter_add
     scatter_add_ index_select index_add index_add_ index_copy index_copy_ take put_ masked_select
-    nll_loss_forward native_layer_norm convolution clamp clamp_""".split()
+    nll_loss_forward native_layer_norm convolution clamp clamp_ _scaled_mm _scaled_mm_v2""".split()
 )
 
 # Arguments that are written although the schema does not say so.

@@ -19,6 +19,9 @@ class Tuning:
     narrow_limit: int = 2**31 - 2**20  # beyond this, indices have 64 bits
     padded_edge: int = 256  # from this size, and so many multiplications, unaligned matrices are padded
     padded_work: int = 1 << 32
+    grouped_work: int = (
+        1 << 32
+    )  # from so many multiplications, a wait for gemms beats tiles on no matrix unit
     solver_edge: int = 64  # the most rows of a matrix that one group factors at once; a power of two from 8
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
     ragged_shapes: int = 8  # but only so many shapes whose lengths are no multiple of 64

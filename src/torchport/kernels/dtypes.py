@@ -1,6 +1,6 @@
 """PyTorch's dtypes in the kernel dialect: how each is stored, computed on and converted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Kind = Literal["boolean", "integer", "real", "complex"]
@@ -39,6 +39,11 @@ class DType:
     @property
     def is_inexact(self) -> bool:
         return self.kind in ("real", "complex")
+
+    @property
+    def is_float8(self) -> bool:
+        """A GPU converts, moves and compares these, but has no arithmetic for them."""
+        return self.kind == "real" and self.size == 1
 
     @property
     def is_signed(self) -> bool:
@@ -80,6 +85,10 @@ DTYPES = {
         DType("UInt16", "integer", 2, "u16"),
         DType("UInt32", "integer", 4, "u32"),
         DType("UInt64", "integer", 8, "u64"),
+        *(
+            DType(f"Float8_{codec}", "real", 1, "u8", "float", codec)
+            for codec in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+        ),
         DType("Half", "real", 2, "u16", "float", "half"),
         DType("BFloat16", "real", 2, "u16", "float", "bfloat16"),
         DType("Float", "real", 4, "float"),
@@ -99,6 +108,11 @@ BITS = {
     16: DType("Bits128", None, 16, "bits128"),
 }
 LARGEST = {
+    "Float8_e4m3fn": 448.0,
+    "Float8_e4m3fnuz": 240.0,
+    "Float8_e5m2": 57344.0,
+    "Float8_e5m2fnuz": 57344.0,
+    "Float8_e8m0fnu": 2.0**127,
     "Half": 65504.0,
     "BFloat16": 3.3895313892515355e38,
     "Float": 3.4028234663852886e38,
@@ -111,6 +125,11 @@ def dtype_named(name: str, size: int) -> DType:
     return DTYPES.get(name) or DType(name, None, size, f"u{8 * size}")
 
 
+def use_codec(name: str, codec: str) -> None:
+    """For a release of PyTorch that rounds to this dtype in another way."""
+    DTYPES[name] = replace(DTYPES[name], codec=codec)
+
+
 def complex_of(part: DType) -> DType | None:
     return DTYPES.get(f"Complex{part.name}")
 
@@ -119,6 +138,8 @@ def promote(one: DType, other: DType) -> DType | None:
     """torch.promote_types, with None where that raises."""
     if one is other:
         return one
+    if one.is_float8 or other.is_float8:
+        return None
     low, high = sorted((one, other), key=lambda dtype: (RANKS[dtype.kind], dtype.size, dtype.is_signed))
     if low.kind is None or (high.kind != "real" and any(t.name.startswith("UInt") for t in (low, high))):
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 from torchport.kernels import structs
 from torchport.kernels.declines import Decline, require
+from torchport.kernels.dtypes import DType
 from torchport.kernels.operators.copies import copy
 from torchport.kernels.plan import NeedsResize, Plan, Result
 from torchport.kernels.registry import Entry
@@ -41,8 +42,9 @@ class Call:
         require(
             tensors[0].dtype.name not in overload.refused, f"a GPU has no kernel for {tensors[0].dtype.name}"
         )
-        for tensor in tensors:
-            require(entry.moves_bits or tensor.dtype.kind, f"kernels cannot compute on {tensor.dtype.name}")
+        for dtype in (*(t.dtype for t in tensors), *(a for a in arguments if isinstance(a, DType))):
+            is_taken = entry.takes_float8 if dtype.is_float8 else dtype.kind
+            require(entry.moves_bits or is_taken, f"kernels cannot compute on {dtype.name}")
         if any(tensor.is_conj or tensor.is_neg for tensor in tensors):
             require(entry.takes_lazy_views, "an input is a conjugate or negative view")
         if any(isinstance(value, Number) and value.is_tensor for value in _leaves(arguments)):

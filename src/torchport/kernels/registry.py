@@ -15,6 +15,7 @@ class Entry:
     takes_cpu_scalars: bool = False  # as a Number in the place of a Tensor
     takes_lazy_views: bool = False  # with the conjugate or the negative bit
     moves_bits: bool = False  # so it also takes dtypes that kernels cannot compute on
+    takes_float8: bool = False  # as all do that move bits
     routines: tuple[str, ...] = ()  # that it asks a library for, so their switches are part of a call's kind
     on_shared_memory: bool = False  # it runs even where PyTorch's CPU kernel could
     schema: str = ""  # without the name, of an operator beyond ATen: see Note [Other libraries' operators]

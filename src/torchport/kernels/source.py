@@ -68,6 +68,8 @@ class Writer:
     def address(self, name: str, tensor: Tensor, written: bool = False) -> None:
         """Declares `{name}_bytes` alone."""
         self._pointers[name] = tensor
+        if tensor.dtype.is_float8 and source_file("float8.inc") not in self._declarations:
+            self._declarations.insert(0, source_file("float8.inc"))
         self._largest = max(self._largest, tensor.span)
         if written:
             self._written.append(tensor)

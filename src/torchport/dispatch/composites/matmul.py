@@ -1,6 +1,5 @@
-"""Matrix products with an `out_dtype`, and grouped ones of scaled 8-bit floats."""
+"""Matrix products with an `out_dtype`."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,38 +28,3 @@ def _with_out_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
 for _product in (torch.mm, torch.bmm, torch.addmm, torch.baddbmm):
     gpu_only(f"{_product.__name__}.dtype")(_with_out_dtype(_product))
     gpu_only(f"{_product.__name__}.dtype_out")(with_out(_with_out_dtype(_product)))
-
-
-@gpu_only("_scaled_grouped_mm", on_cpu="kernels cannot read the 8-bit floats")
-def scaled_grouped(
-    left: Tensor,
-    right: Tensor,
-    left_scale: Tensor,
-    right_scale: Tensor,
-    offs: Tensor | None = None,
-    bias: Tensor | None = None,
-    scale_result: Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    use_fast_accum: bool = False,
-) -> Tensor:
-    """A factor with two dimensions is cut at `offs`. Scales go by the result's rows and columns."""
-    if bias is not None or scale_result is not None or out_dtype not in (None, torch.bfloat16):
-        raise RuntimeError("a scaled grouped product has a bfloat16 result, and no bias or scale_result")
-    if left_scale.dtype != torch.float or right_scale.dtype != torch.float:
-        raise NotImplementedError("torchport has no block scales for grouped products. Scale by rows.")
-    if (offs is None) != (left.dim() == right.dim() == 3):
-        raise RuntimeError("Have to provide offsets if there is a 2d matrix, or no offset if both are 3d")
-    left, right = left.float(), right.float()
-    if offs is None:
-        return (left @ right * left_scale.unsqueeze(2) * right_scale.unsqueeze(1)).bfloat16()
-    parts = [slice(*bounds) for bounds in itertools.pairwise([0, *offs.tolist()])]
-    if left.dim() == right.dim():
-        sums = torch.stack([left[:, part] @ right[part] for part in parts])
-        return (sums * left_scale.view(len(parts), -1, 1) * right_scale.view(len(parts), 1, -1)).bfloat16()
-    output = left.new_zeros(left.size(-2), right.size(-1), dtype=torch.bfloat16)
-    for group, part in enumerate(parts):
-        if left.dim() == 2:
-            output[part] = left[part] @ right[group] * left_scale[part, None] * right_scale[group]
-        else:
-            output[:, part] = left[group] @ right[:, part] * left_scale[group, :, None] * right_scale[part]
-    return output

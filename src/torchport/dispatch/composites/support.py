@@ -7,6 +7,12 @@ import torch
 from torch import Tensor
 
 
+def check(condition: object, message: str, error: type[Exception] = RuntimeError) -> None:
+    """For what a GPU refuses."""
+    if not condition:
+        raise error(message)
+
+
 def widened(tensor: Tensor) -> Tensor:
     """GPU kernels compute on 16-bit values in 32 bits."""
     return tensor.to(widened_dtype(tensor.dtype))

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from torchport.drivers.base import Driver, Kernel, Properties
@@ -17,6 +18,7 @@ from torchport.settings import Settings
 _LIBCUDA = "libcuda.so.1"
 _CUDNN = "libcudnn.so.9"
 _NO_CUDNN = "no cuDNN (`pip install nvidia-cudnn-cu13` makes convolution faster)"
+_HOPPER = "sm_90"
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -52,7 +54,10 @@ class CudaDriver(Driver):
         return f"CUDA {self.platform_version}, {self._nvrtc}, {self._cublas}, {self._cudnn or _NO_CUDNN}"
 
     def compile(self, kernel: Kernel, device: Properties) -> bytes:
-        return open_compiler(self._nvrtc).compile(kernel, compiler_flags(_architecture(device)))
+        return compile_for(open_compiler(self._nvrtc), kernel, _architecture(device))
+
+    def describe(self, index: int, measured: Properties) -> Properties:
+        return {**measured, "matrix_dtypes": matrix_dtypes(_architecture(measured))}
 
     def tuning(self, device: Properties) -> Tuning:
         return look_up(TUNINGS, _architecture(device))
@@ -68,6 +73,21 @@ def open_compiler(library: str) -> RuntimeCompiler:
     for builtins in sorted(Path(library).parent.glob("libnvrtc-builtins.so.*"))[:1]:
         ctypes.CDLL(str(builtins))
     return RuntimeCompiler(library, "nvrtc", "CUBIN", Path(__file__).with_name("prelude.inc"))
+
+
+def matrix_dtypes(architecture: str) -> str:
+    """Those that matrix_units.inc multiplies."""
+    if architecture == _HOPPER:
+        return "Half BFloat16 Float8_e4m3fn"
+    return "Half BFloat16" if int(architecture.removeprefix("sm_")) >= 80 else ""
+
+
+def compile_for(compiler: RuntimeCompiler, kernel: Kernel, architecture: str) -> bytes:
+    if "#define TP_MATRIX_DTYPE" in kernel.source:
+        units = Path(__file__).with_name("matrix_units.inc").read_text()
+        kernel = replace(kernel, source=units + kernel.source)
+        architecture += "a" * (architecture == _HOPPER)
+    return compiler.compile(kernel, compiler_flags(architecture))
 
 
 def compiler_flags(architecture: str) -> list[str]:

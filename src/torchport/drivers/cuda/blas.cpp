@@ -1,4 +1,4 @@
-// Gemm by cuBLAS, and by cuBLASLt where a bias is added.
+// Gemm by cuBLAS, and by cuBLASLt where a bias is added or the factors have 8 bits.
 #include <array>
 #include <mutex>
 
@@ -19,6 +19,22 @@ const std::map<c10::ScalarType, int> kBlasTypes = {
     {c10::kFloat, CUDA_R_32F},     {c10::kDouble, CUDA_R_64F},       {c10::kHalf, CUDA_R_16F},
     {c10::kBFloat16, CUDA_R_16BF}, {c10::kComplexFloat, CUDA_C_32F}, {c10::kComplexDouble, CUDA_C_64F},
 };
+
+const std::map<c10::ScalarType, int> kByteGemmTypes = {
+    {c10::kChar, CUDA_R_8I},
+    {c10::kFloat8_e4m3fn, CUDA_R_8F_E4M3},
+    {c10::kFloat8_e5m2, CUDA_R_8F_E5M2},
+    {c10::kInt, CUDA_R_32I},
+    {c10::kFloat, CUDA_R_32F},
+    {c10::kHalf, CUDA_R_16F},
+    {c10::kBFloat16, CUDA_R_16BF},
+};
+const std::map<Scaling, int> kScaleModes = {
+    {Scaling::kRows, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F},
+    {Scaling::kBlocksOfRows, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
+    {Scaling::kSquareBlocks, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
+};
+constexpr uint32_t kByteGemmAlignment = 16;
 
 uint32_t alignment_of(const void* data) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data) | 256;
@@ -53,10 +69,7 @@ class CuBlas {
     if (data.bias) {
       const Recipe& recipe = recipe_for(queue.device, lane, p, data, type, compute);
       set(recipe.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, data.bias);
-      BLAS(cublasLtMatmul, lane.handle, recipe.operation, alpha, data.a, recipe.a, data.b, recipe.b, beta,
-           data.c, recipe.c, data.c, recipe.c, recipe.found ? recipe.choice.algorithm : nullptr,
-           lane.workspace, kBlasWorkspaceBytes, queue.handle);
-      return;
+      return multiply(queue, lane, recipe, alpha, beta, data);
     }
     BLAS(cublasSetMathMode, lane.handle,
          p.allow_16_bit_sums ? CUBLAS_DEFAULT_MATH : CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
@@ -69,6 +82,41 @@ class CuBlas {
            alpha, data.a, type, p.a.leading, p.a.batch_stride, data.b, type, p.b.leading, p.b.batch_stride,
            beta, data.c, result_type, p.c.leading, p.c.batch_stride, p.batches, compute, CUBLAS_GEMM_DEFAULT);
     }
+  }
+
+  // Which dtypes, scales and sizes there are kernels for depends on the card and on cuBLAS's release.
+  std::unique_ptr<Routine> byte_gemm(int device, const ByteGemm& p) {
+    for (c10::ScalarType dtype : {p.a_dtype, p.b_dtype, p.c_dtype})
+      if (!kByteGemmTypes.contains(dtype)) return nullptr;
+    auto routine = std::make_unique<ByteRoutine>(*this, p);
+    std::lock_guard lock(mutex_);
+    driver_.make_current(device);
+    Recipe& recipe = routine->recipe;
+    const int c_type = kByteGemmTypes.at(p.c_dtype);
+    const bool is_integral = p.c_dtype == c10::kInt;
+    recipe.a = layout_of({false, p.k}, kByteGemmTypes.at(p.a_dtype), p.k, p.m);
+    recipe.b = layout_of({false, p.k}, kByteGemmTypes.at(p.b_dtype), p.k, p.n);
+    recipe.c = layout_of({false, p.m}, c_type, p.m, p.n);
+    BLAS(cublasLtMatmulDescCreate, &recipe.operation, is_integral ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+         is_integral ? CUDA_R_32I : CUDA_R_32F);
+    set(recipe.operation, CUBLASLT_MATMUL_DESC_TRANSA, int{CUBLAS_OP_T});
+    if (p.fast_sums) set(recipe.operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+    if (p.has_bias) {
+      set(recipe.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, int{CUBLASLT_EPILOGUE_BIAS});
+      set(recipe.operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, c_type);
+    }
+    for (const auto& [attribute, scaling] : {std::pair(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, p.a_scaling),
+                                             std::pair(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, p.b_scaling)}) {
+      const auto mode = kScaleModes.find(scaling);
+      if (mode != kScaleModes.end() &&
+          TRY_BLAS(cublasLtMatmulDescSetAttribute, recipe.operation, attribute, &mode->second, sizeof(int)))
+        return nullptr;
+    }
+    // The choice looks at whether these are given, and at their alignment.
+    routine->point_at(std::vector(6, reinterpret_cast<void*>(uintptr_t{kByteGemmAlignment})));
+    choose(recipe, handle_of(device), kByteGemmAlignment, kByteGemmAlignment, kByteGemmAlignment, true);
+    if (!recipe.found) return nullptr;
+    return routine;
   }
 
  private:
@@ -87,6 +135,35 @@ class CuBlas {
     int found;
   };
 
+  struct ByteRoutine final : Routine {
+    ByteRoutine(CuBlas& blas, const ByteGemm& problem) : blas(blas), problem(problem) {}
+    ~ByteRoutine() override { blas.destroy(recipe); }
+
+    size_t workspace_bytes() override { return 0; }
+    void run(Queue queue, c10::ArrayRef<void*> pointers, void*) override {
+      std::lock_guard lock(blas.mutex_);
+      blas.driver_.make_current(queue.device);
+      point_at(pointers);
+      alignas(16) const float real_one = 1;
+      alignas(16) const int one = 1, zero = 0;  // zero has the same bits in both types
+      const void* alpha = problem.c_dtype == c10::kInt ? static_cast<const void*>(&one) : &real_one;
+      blas.multiply(queue, blas.lane_of(queue), recipe, alpha, &zero,
+                    {pointers[0], pointers[1], pointers[2]});
+    }
+    void point_at(c10::ArrayRef<void*> pointers) {
+      auto next = pointers.begin() + 3;
+      if (problem.a_scaling != Scaling::kNone)
+        blas.set(recipe.operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, *next++);
+      if (problem.b_scaling != Scaling::kNone)
+        blas.set(recipe.operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, *next++);
+      if (problem.has_bias) blas.set(recipe.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, *next);
+    }
+
+    CuBlas& blas;
+    const ByteGemm problem;
+    Recipe recipe{};
+  };
+
   static int operation_on(const Matrix& matrix) { return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
   // cuBLAS links to cuBLASLt, so one library answers for the functions of both.
@@ -97,9 +174,13 @@ class CuBlas {
                        c10::str("CUDA error: ", TRY_BLAS(cublasGetStatusString, status), " (in ", call, ")"));
   }
 
-  Lane lane_of(Queue queue) {
-    void*& handle = handles_[queue.device];
+  void* handle_of(int device) {
+    void*& handle = handles_[device];
     if (!handle) BLAS(cublasCreate_v2, &handle);
+    return handle;
+  }
+  Lane lane_of(Queue queue) {
+    void* handle = handle_of(queue.device);
     void*& workspace = workspaces_[{queue.device, queue.handle}];
     if (!workspace) workspace = driver_.allocate(queue.device, kBlasWorkspaceBytes);
     TORCH_CHECK_WITH(OutOfMemoryError, workspace, "CUDA out of memory. cuBLAS needs 32 MiB for each stream.");
@@ -152,6 +233,11 @@ class CuBlas {
     set(recipe.operation, CUBLASLT_MATMUL_DESC_TRANSB, operation_on(p.b));
     set(recipe.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, int{CUBLASLT_EPILOGUE_BIAS});
     set(recipe.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, data.bias);
+    // If this finds nothing, the matmul itself chooses or reports why it cannot.
+    choose(recipe, lane.handle, a, b, c, p.allow_16_bit_sums);
+    return recipes_[key] = recipe;
+  }
+  void choose(Recipe& recipe, void* handle, uint32_t a, uint32_t b, uint32_t c, bool allow_16_bit_sums) {
     void* preference;
     BLAS(cublasLtMatmulPreferenceCreate, &preference);
     prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kBlasWorkspaceBytes});
@@ -159,20 +245,27 @@ class CuBlas {
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b);
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, c);
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, c);
-    if (!p.allow_16_bit_sums)
+    if (!allow_16_bit_sums)
       prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
              int{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    // If this finds nothing, the matmul itself chooses or reports why it cannot.
-    TRY_BLAS(cublasLtMatmulAlgoGetHeuristic, lane.handle, recipe.operation, recipe.a, recipe.b, recipe.c,
-             recipe.c, preference, 1, &recipe.choice, &recipe.found);
+    if (TRY_BLAS(cublasLtMatmulAlgoGetHeuristic, handle, recipe.operation, recipe.a, recipe.b, recipe.c,
+                 recipe.c, preference, 1, &recipe.choice, &recipe.found))
+      recipe.found = 0;
     BLAS(cublasLtMatmulPreferenceDestroy, preference);
-    return recipes_[key] = recipe;
+  }
+  void multiply(Queue queue, const Lane& lane, const Recipe& recipe, const void* alpha, const void* beta,
+                const Data& data) {
+    BLAS(cublasLtMatmul, lane.handle, recipe.operation, alpha, data.a, recipe.a, data.b, recipe.b, beta,
+         data.c, recipe.c, data.c, recipe.c, recipe.found ? recipe.choice.algorithm : nullptr, lane.workspace,
+         kBlasWorkspaceBytes, queue.handle);
+  }
+  void destroy(const Recipe& recipe) {  // these only free the CPU's memory
+    if (recipe.operation) TRY_BLAS(cublasLtMatmulDescDestroy, recipe.operation);
+    for (void* layout : {recipe.a, recipe.b, recipe.c})
+      if (layout) TRY_BLAS(cublasLtMatrixLayoutDestroy, layout);
   }
   void forget_recipes() {
-    for (const auto& [key, recipe] : std::exchange(recipes_, {})) {
-      BLAS(cublasLtMatmulDescDestroy, recipe.operation);
-      for (void* layout : {recipe.a, recipe.b, recipe.c}) BLAS(cublasLtMatrixLayoutDestroy, layout);
-    }
+    for (const auto& [key, recipe] : std::exchange(recipes_, {})) destroy(recipe);
   }
 
   Driver& driver_;
@@ -187,7 +280,9 @@ class CuBlas {
 }  // namespace
 
 void add_cublas(Providers& providers, Driver& driver, const Options& options) {
-  providers.push_back(direct_provider<Gemm>("cuBLAS", std::make_shared<CuBlas>(driver, options.at("blas"))));
+  const auto cublas = std::make_shared<CuBlas>(driver, options.at("blas"));
+  providers.push_back(direct_provider<Gemm>("cuBLAS", cublas));
+  providers.push_back(provider("cuBLASLt", cublas, &CuBlas::byte_gemm));
 }
 
 }  // namespace tp::cuda

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torchport.kernels.declines import Decline, require
-from torchport.kernels.dtypes import BOOL, DOUBLE, LONG, RANKS, DType, cast, promote
+from torchport.kernels.dtypes import BOOL, DOUBLE, LARGEST, LONG, RANKS, DType, cast, promote
 from torchport.kernels.generators.coordinates import for_each, grid_of
 from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.plan import Plan
@@ -115,7 +115,7 @@ def clone(plan: Plan, x: Tensor, memory_format: int | None) -> Tensor:
     return copy(plan, plan.empty(x.sizes, x.dtype, _strides_in(memory_format, x)), x)
 
 
-@serves("_to_copy")
+@serves("_to_copy", takes_float8=True)
 def to_copy(
     plan: Plan,
     x: Tensor,
@@ -132,10 +132,21 @@ def to_copy(
     return copy(plan, plan.empty(x.sizes, dtype, _strides_in(memory_format, x)), x)
 
 
+def _require_fits_float8(value: Number, dtype: DType) -> None:
+    largest = LARGEST[dtype.name]
+    fits = value.within(0 if dtype.name == "Float8_e8m0fnu" else -largest, largest)
+    if not fits and dtype.name == "Float8_e5m2":
+        fits = value.equals(math.inf) or value.equals(-math.inf)
+    require(fits or not value.within(-math.inf, math.inf), "the value overflows an 8-bit float")
+
+
 def fitting(plan: Plan, value: Tensor | Number, dtype: DType) -> Tensor | Value:
     """A number or a tensor with no dimensions, as something to store in a tensor of `dtype`."""
     if isinstance(value, Number):
-        plan.check_fits(value, dtype)
+        if dtype.is_float8:
+            _require_fits_float8(value, dtype)
+        else:
+            plan.check_fits(value, dtype)
         return Value(value, dtype)
     require(not value.sizes, "the value is a tensor with dimensions")
     require(
@@ -149,7 +160,7 @@ def fitting(plan: Plan, value: Tensor | Number, dtype: DType) -> Tensor | Value:
     )
 
 
-@serves("fill_.Scalar fill_.Tensor", takes_cpu_scalars=True)
+@serves("fill_.Scalar fill_.Tensor", takes_cpu_scalars=True, takes_float8=True)
 def fill_in_place(plan: Plan, x: Tensor, value: Tensor | Number) -> Tensor:
     source = fitting(plan, value, x.dtype)
     return copy(plan, x, source) if isinstance(source, Tensor) else fill(plan, x, source.number)
@@ -160,7 +171,7 @@ def zero_in_place(plan: Plan, x: Tensor) -> Tensor:
     return fill(plan, x, 0)
 
 
-@serves("new_zeros")
+@serves("new_zeros", takes_float8=True)
 def new_zeros(
     plan: Plan,
     x: Tensor,
@@ -177,7 +188,7 @@ def new_zeros(
     return zeros(plan, sizes, dtype or x.dtype)
 
 
-@serves("masked_fill.Scalar masked_fill.Tensor", takes_cpu_scalars=True)
+@serves("masked_fill.Scalar masked_fill.Tensor", takes_cpu_scalars=True, takes_float8=True)
 def masked_fill(plan: Plan, x: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     require(isinstance(x, Tensor) and isinstance(mask, Tensor), "the input or the mask is a CPU scalar")
     require(mask.dtype is BOOL, "the mask is not boolean")

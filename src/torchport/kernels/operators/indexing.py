@@ -148,7 +148,7 @@ def take(plan: Plan, x: Tensor, indices: Tensor) -> Tensor:
     return out
 
 
-@serves("_index_put_impl_", takes_cpu_scalars=True)
+@serves("_index_put_impl_", takes_cpu_scalars=True, takes_float8=True)
 def index_put(
     plan: Plan,
     x: Tensor,
@@ -246,7 +246,7 @@ def _scatter_elements(
     return out
 
 
-@serves("scatter.src scatter.value scatter.value_reduce")
+@serves("scatter.src scatter.value scatter.value_reduce", takes_float8=True)
 def scatter_elements(
     plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor | Number, how: str | None = None
 ) -> Tensor:

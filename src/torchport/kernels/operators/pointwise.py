@@ -164,4 +164,6 @@ def _complex_numbers(code: str, plan: Plan, a: Tensor, b: Tensor) -> Tensor:
 serves("complex")(functools.partial(_complex_numbers, "out.re = a; out.im = b;"))
 serves("polar")(functools.partial(_complex_numbers, "out.re = a * cos(b); out.im = a * sin(b);"))
 for _name in FORMULAS:
-    serves(f"{_name}.*", takes_cpu_scalars=True)(functools.partial(_plan_formula, _name))
+    serves(f"{_name}.*", takes_cpu_scalars=True, takes_float8=_name in ("eq", "ne", "isnan", "where"))(
+        functools.partial(_plan_formula, _name)
+    )
