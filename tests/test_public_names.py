@@ -7,7 +7,7 @@ import pytest
 import torchport
 
 PUBLIC = {
-    "torchport": "TorchportError activate",
+    "torchport": "TorchportError activate get_findings",
     "torchport.cli": "main",
     "torchport.drivers.hip.translation": "translate",
     "torchport.pytest_plugin": "pytest_addoption pytest_load_initial_conftests pytest_report_header",

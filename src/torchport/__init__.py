@@ -10,7 +10,13 @@ import os
 
 from torchport.errors import TorchportError
 
-__all__ = ["TorchportError", "activate"]
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from torchport.findings import Finding
+
+__all__ = ["TorchportError", "activate", "get_findings"]
 __version__ = "0.1.0"
 
 
@@ -25,6 +31,9 @@ def activate(
     warp: int | None = None,
     discrete: bool = False,
     dump_kernels: str | os.PathLike[str] | None = None,
+    ignore_packages: "Iterable[str]" = (),
+    ignore_origins: "Iterable[str]" = (),
+    baseline: str | os.PathLike[str] | None = None,
 ) -> str:
     """Serve `torch.cuda` in this process and its Python children, and return the driver's name.
 
@@ -33,11 +42,25 @@ def activate(
     """
     # Imported here so that every Python child of `torchport run` starts at full speed.
     from torchport.session import activation, startup
-    from torchport.settings import Settings, make_dump_folder, parse_size
+    from torchport.settings import Settings, make_dump_folder, parse_size, silencing
 
     size = parse_size(memory) if isinstance(memory, str) else memory
     folder = None if dump_kernels is None else make_dump_folder(dump_kernels)
-    asked = Settings(driver, profile, devices, face, check, size, warp, discrete, dump_kernels=folder)
+    silenced = silencing(ignore_packages, ignore_origins, baseline)
+    asked = Settings(
+        driver, profile, devices, face, check, size, warp, discrete, dump_kernels=folder, **silenced
+    )
     settings = activation.activate(asked)
     startup.pass_to_children(settings.encode())
     return settings.driver
+
+
+def get_findings() -> "list[Finding]":
+    """What `--check` has found in this process, in order. Under pytest, since the running test began.
+
+    Each has `rule`, `severity`, `file`, `line` and `message`, and `library` and `origin`, which are None or
+    have `file`, `line`, `operator` and `package`. Raises TorchportError if nothing is being checked.
+    """
+    from torchport.session import activation
+
+    return activation.findings()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -33,6 +33,36 @@ RULES = {
 }
 
 
+_PACKAGE_FOLDERS = "/site-packages/", "/dist-packages/"
+
+
+def path_in_library(file: str) -> str:
+    """From the folder of installed packages down. Empty for a file that is not in one."""
+    ends = (file.rfind(folder) + len(folder) for folder in _PACKAGE_FOLDERS if folder in file)
+    return file[max(ends, default=len(file)) :]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The innermost line of an access, outside PyTorch."""
+
+    file: str
+    line: int
+    operator: str = ""
+
+    @property
+    def package(self) -> str:
+        """Empty for the user's own code."""
+        return path_in_library(self.file).partition("/")[0].removesuffix(".py")
+
+    def as_json(self) -> dict[str, Any]:
+        return {"file": self.file, "line": self.line, "operator": self.operator, "package": self.package}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any] | None) -> "Frame | None":
+        return cls(fields["file"], fields["line"], fields["operator"]) if fields else None
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something that will go wrong at a line of the user's code, and how to mend it."""
@@ -42,9 +72,25 @@ class Finding:
     file: str
     line: int
     message: str
+    library: Frame | None = None  # where that line's call makes the access, if it is in a library
+    origin: Frame | None = None  # where the fault starts, if that is another place than the line
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Findings with the same are one: those of several ranks, or of one origin in a library."""
+        if self.origin and self.origin.package:
+            return self.rule, self.origin
+        return self.rule, self.file, self.line, self.library and (self.library.file, self.library.line)
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        fields = {name: getattr(self, name) for name in ("rule", "severity", "file", "line", "message")}
+        frames = {"library": self.library, "origin": self.origin}
+        return fields | {name: frame.as_json() for name, frame in frames.items() if frame and frame.package}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Finding":
+        plain = {name: fields[name] for name in ("rule", "severity", "file", "line", "message")}
+        return cls(**plain, **{name: Frame.from_json(fields.get(name)) for name in ("library", "origin")})
 
     def as_text(self) -> str:
         return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"

@@ -4,7 +4,10 @@ import pytest
 
 __all__ = ["pytest_addoption", "pytest_load_initial_conftests", "pytest_report_header"]
 
-_DEPENDENT_OPTIONS = ("driver", "profile", "devices", "memory", "warp", "discrete", "check", "dump-kernels")
+_DEPENDENT_OPTIONS = (
+    *("driver", "profile", "devices", "memory", "warp", "discrete", "check", "dump-kernels"),
+    *("ignore-package", "ignore-origin", "baseline"),
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,6 +24,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="make the virtual GPU's memory unreadable by the CPU",
     )
     add("--torchport-check", action="store_true", help="fail each test that has a stream or graph bug")
+    add(
+        "--torchport-ignore-package",
+        action="append",
+        metavar="NAME",
+        help="silence the findings that start in this package (may be repeated)",
+    )
+    add(
+        "--torchport-ignore-origin",
+        action="append",
+        metavar="FILE[:LINE]",
+        help="silence the findings that start there (may be repeated)",
+    )
+    add("--torchport-baseline", metavar="FILE.json", help="silence the findings that this earlier report has")
     add(
         "--torchport-dump-kernels",
         metavar="DIR",

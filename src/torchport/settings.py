@@ -4,7 +4,9 @@ import dataclasses
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from torchport import profiles
 from torchport.errors import TorchportError
@@ -14,6 +16,7 @@ FACES = ("cuda", "xpu")
 MAX_DEVICES = 64
 MAX_MEMORY = 1 << 46
 
+FileName = str | os.PathLike[str]
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?\s*", re.IGNORECASE)
 
 
@@ -27,7 +30,7 @@ def parse_size(text: str) -> int:
     return int(float(number) * base ** " kmgt".index(prefix.lower() or " "))
 
 
-def make_dump_folder(name: str | os.PathLike[str]) -> str:
+def make_dump_folder(name: FileName) -> str:
     """Its absolute path, as the program may change its folder. Checked at once, as the run may take hours."""
     given = os.fspath(name)
     try:
@@ -43,6 +46,33 @@ def make_dump_folder(name: str | os.PathLike[str]) -> str:
     )
 
 
+def split_origin(text: str) -> tuple[str, int | None]:
+    """The end of a file's path and perhaps a line, from "FILE" or "FILE:LINE"."""
+    file, colon, line = text.rpartition(":")
+    if not colon:
+        file, line = text, ""
+    file = os.path.normpath(file)
+    if file == "." or file.startswith("..") or (colon and not re.fullmatch(r"[0-9]{1,9}", line)):
+        raise TorchportError(
+            f"cannot read {text!r} as an origin. Give the end of a file's path, and perhaps a line, like "
+            "strategies/ddp.py:195."
+        )
+    return file, int(line) if line else None
+
+
+def silencing(packages: Iterable[str], origins: Iterable[str], baseline: FileName | None) -> dict[str, Any]:
+    """The fields of Settings for these options."""
+    known: tuple[str, ...] = ()
+    if baseline is not None:
+        from torchport.report.baseline import read
+
+        known = read(baseline)
+    packages, origins = (
+        (names,) if isinstance(names, str) else tuple(names) for names in (packages, origins)
+    )
+    return {"ignore_packages": packages, "ignore_origins": origins, "baseline": known}
+
+
 @dataclass(frozen=True)
 class Settings:
     driver: str = "auto"
@@ -56,6 +86,9 @@ class Settings:
     trace: bool = False
     dump_kernels: str | None = None  # a folder: see `make_dump_folder`
     collectors: tuple[str, ...] = ()  # their addresses, the outermost first: see Note [Collectors]
+    ignore_packages: tuple[str, ...] = ()
+    ignore_origins: tuple[str, ...] = ()  # see `split_origin`
+    baseline: tuple[str, ...] = ()  # the digests of its entries
 
     def __post_init__(self) -> None:
         if self.driver not in DRIVERS:
@@ -87,6 +120,13 @@ class Settings:
                 f"--check, --trace and --memory need torchport's runtime, and `--driver {self.driver}` keeps "
                 "PyTorch's own. Use `--driver cuda` or `--driver host`."
             )
+        for name in self.ignore_packages:
+            if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or name.endswith(".py"):
+                raise TorchportError(
+                    f"{name!r} is no package's name. Give one as it is imported, such as lightning."
+                )
+        for origin in self.ignore_origins:
+            split_origin(origin)
         if self.dump_kernels is not None and self.driver == "native":
             raise TorchportError(
                 "--dump-kernels writes torchport's kernels, and the `native` driver runs only PyTorch's own. "
@@ -107,4 +147,4 @@ class Settings:
     @classmethod
     def decode(cls, text: str) -> "Settings":
         fields = json.loads(text)
-        return cls(**fields | {"collectors": tuple(fields.get("collectors", ()))})
+        return cls(**{name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()})

@@ -10,7 +10,7 @@ from torchport.extensions.toolkit import Toolkit
 from torchport.report import channel, supervisor
 from torchport.report.outputs import Outputs
 from torchport.session import activation, launcher, startup
-from torchport.settings import DRIVERS, FACES, Settings, make_dump_folder, parse_size
+from torchport.settings import DRIVERS, FACES, Settings, make_dump_folder, parse_size, silencing
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,6 +31,21 @@ def _parser() -> argparse.ArgumentParser:
     add("--warp", type=int, metavar="32|64", help="the virtual GPU's lanes to a warp")
     add("--discrete", action="store_true", help="make the virtual GPU's memory unreadable by the CPU")
     add("--check", action="store_true", help="report stream and graph bugs at their lines")
+    add(
+        "--ignore-package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="silence the findings that start in this package (may be repeated)",
+    )
+    add(
+        "--ignore-origin",
+        action="append",
+        default=[],
+        metavar="FILE[:LINE]",
+        help="silence the findings that start there (may be repeated)",
+    )
+    add("--baseline", metavar="FILE.json", help="silence the findings that this earlier report has")
     add("--report", metavar="FILE.json", help="write the operator counts and findings")
     add("--trace", metavar="FILE.json", help="write a timeline that Perfetto opens")
     add("--dump-kernels", metavar="DIR", help="write the source of each shared kernel that is loaded")
@@ -83,6 +98,7 @@ def main(arguments: list[str]) -> int:
         discrete=options.discrete,
         trace=options.trace is not None,
         dump_kernels=None if options.dump_kernels is None else make_dump_folder(options.dump_kernels),
+        **silencing(options.ignore_package, options.ignore_origin, options.baseline),
     )
     outputs = Outputs(options.report, options.trace, settings.check, lambda: _driver_if_unused(settings))
     program = _prepare(parser, program_words)

@@ -49,14 +49,13 @@ def ask(address: str, message: Json, file: int | None = None) -> Any:
     return json.loads(answer)
 
 
-def tell(addresses: Sequence[str], message: Json, file: int | None = None) -> bool:
-    """Whether any collector has it."""
-    heard = False
+def tell(addresses: Sequence[str], message: Json, file: int | None = None) -> list[Any]:
+    """The answers of the collectors that have it."""
+    answers = []
     for address in addresses:
         with contextlib.suppress(ConnectionError):  # a process may outlive its run
-            ask(address, message, file)
-            heard = True
-    return heard
+            answers.append(ask(address, message, file))
+    return answers
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from torchport.report import channel, ledger
 from torchport.report.channel import Json
-from torchport.report.tally import Tally, place
+from torchport.report.tally import Tally
 from torchport.report.timeline import Timeline, TraceEvent
 
 
@@ -77,13 +77,14 @@ class Collector:
             trace = ledger.read_trace(file)
             ledger.clear_trace(file)
         else:
-            self._note(message, files)
+            answer = self._note(message, files)
         with contextlib.suppress(ConnectionError):  # it was killed as it waited
             link.send(json.dumps(answer).encode(), socket.MSG_NOSIGNAL)
         if trace and self.on_trace:  # after the answer, so that the program goes on meanwhile
             self.on_trace(timeline.events(trace))
 
-    def _note(self, message: Json, files: list[int]) -> None:
+    def _note(self, message: Json, files: list[int]) -> bool:
+        """Whether it brought a finding that is new."""
         tally = self._tally
         tally.driver = tally.driver or message.get("driver")
         tally.counts.update(message.get("counts", {}))
@@ -96,10 +97,13 @@ class Collector:
                 self._ledgers[message["ledger"]] = files[0], Timeline(message["pid"])
             else:  # this process has too many open
                 tally.counts["lost"] += 1
-        if finding := message.get("finding"):
-            self._arrivals.append(finding)
-            if tally.findings.setdefault(place(finding), finding) is finding:
-                self.on_finding()
+        tally.known |= message.get("known", {})
+        if not (finding := message.get("finding")):
+            return False
+        self._arrivals.append(finding)
+        if is_new := tally.add_finding(finding, message["entry"]):
+            self.on_finding()
+        return is_new
 
     def _retire(self, name: str) -> None:
         file, timeline = self._ledgers.pop(name)

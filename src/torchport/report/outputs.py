@@ -126,6 +126,8 @@ class Outputs:
         for fault in faults:
             say(fault)
         severities = [finding["severity"] for finding in tally.findings.values()]
+        if self._checks and tally.known:
+            say(f"{plural(len(tally.known), 'known finding')} silenced by the baseline")
         if self._checks and severities:
             counts = (plural(severities.count(severity), severity) for severity in ("error", "warning"))
             say(f"--check found {' and '.join(counts)}")
@@ -144,4 +146,4 @@ def _verdict_without_findings(tally: Tally, program_succeeded: bool) -> str:
         return f"--check has no findings, but {doubt}"
     if not tally.driver and not program_succeeded:
         return "--check did not run: the program ended before it had imported torch"
-    return "--check found nothing"
+    return "--check found nothing new" if tally.known else "--check found nothing"

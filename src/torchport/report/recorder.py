@@ -3,15 +3,16 @@
 import atexit
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from torchport.errors import TorchportError, say
+from torchport.errors import say
 from torchport.findings import Finding
 from torchport.report import channel, ledger, tally
+from torchport.settings import Settings
 
 if TYPE_CHECKING:
-    from torchport.source.lint.suppress import Suppressions
+    from torchport.report.silencing import Silencer
 
 _NAMED_FALLBACKS = 3
 
@@ -42,16 +43,17 @@ class Recorder:
     _finished: bool
     _forward: Callable[[Finding], None]
 
-    def __init__(self, driver: str, collectors: Sequence[str]) -> None:
-        self._driver = driver
-        self._collectors = list(collectors)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._driver = settings.driver
+        self._collectors = list(settings.collectors)
         self._keeper: LedgerKeeper | None = None
         self._take_counts: Callable[[], tuple[int, dict[str, int]]] = lambda: (0, {})
         self.take_routines: Callable[[], dict[str, int]] = dict
         self._take_launches: Callable[[], int] = int
-        self._suppressions: Suppressions | None = None
+        self._silencer: Silencer | None = None
         self._start_part()
-        self._tell({"driver": driver})
+        self._tell({"driver": self._driver})
 
     def connect(self, take_counts: Callable[[], tuple[int, dict[str, int]]]) -> None:
         self._take_counts = take_counts
@@ -70,17 +72,37 @@ class Recorder:
         os.register_at_fork(after_in_child=self._start_part)
 
     def add_finding(self, finding: Finding) -> bool:
-        """False if the user has silenced it."""
-        if self._is_silenced(finding):
+        """False if it is a repeat, or if the user has silenced it."""
+        from torchport.report import baseline, silencing  # slow to import, and most runs find nothing
+
+        self._silencer = self._silencer or silencing.Silencer(self._settings)
+        sighting = finding.place, finding.file, finding.line, finding.library
+        if sighting in self._sightings or self._silencer.silences(finding):
+            return False
+        self._sightings.add(sighting)
+        entry = baseline.entry_for(finding)
+        if self._silencer.knows(finding):
+            self._announce({"known": {baseline.digest(entry): entry}})
             return False
         self._findings.append(finding)
+        is_first_here = self._by_place.setdefault(finding.place, finding) is finding
         self._collect_counts()
-        is_kept = self._tell({"finding": finding.as_json()})  # first, so that what is printed is reported
-        say(finding.as_text())
-        if self._collectors and not is_kept:
+        # First, so that what is printed is reported. Of ranks that share a bug, one hears that it is new.
+        is_new = self._announce({"finding": finding.as_json(), "entry": entry})
+        if is_first_here and (any(is_new) or not is_new):
+            say(finding.as_text())
+        if self._collectors and not is_new:
             say("warning: that finding is in no report, as the run is over or cannot be reached from here")
         self._forward(finding)
         return True
+
+    def findings(self) -> list[Finding]:
+        return list(self._by_place.values())
+
+    def start_afresh(self) -> None:
+        """Between two tests: what the first has found may be found again."""
+        self._sightings: set[object] = set()
+        self._by_place: dict[object, Finding] = {}
 
     def forward_findings(self, receiver: Callable[[Finding], None]) -> None:
         """Those so far, and all that come."""
@@ -107,8 +129,8 @@ class Recorder:
             return
         self._collect_counts()
         channel.ask(address, {"driver": self._driver, "counts": self._counts})
-        for finding in self._findings:
-            channel.ask(address, {"finding": finding.as_json()})
+        for message in self._announced:
+            channel.ask(address, message)
         self._collectors.append(address)
         self._open_ledger()
 
@@ -125,6 +147,8 @@ class Recorder:
         self._take_counts(), self.take_routines(), self._take_launches()
         self._counts: Counter[str] = Counter()
         self._findings: list[Finding] = []
+        self._announced: list[channel.Json] = []
+        self.start_afresh()
         self._forward = lambda finding: None
         self._finished = False
 
@@ -146,24 +170,19 @@ class Recorder:
         finally:
             os.close(file)
 
-    def _tell(self, message: channel.Json, file: int | None = None) -> bool:
+    def _announce(self, message: channel.Json) -> list[Any]:
+        """Also to the collectors that are added later."""
+        self._announced.append(message)
+        return self._tell(message)
+
+    def _tell(self, message: channel.Json, file: int | None = None) -> list[Any]:
         try:
             return channel.tell(self._collectors, message, file)
         except OSError as error:  # such as too many open files
             say(f"cannot hand over this process's results: {error.strerror}")
             if self._keeper:
                 self._keeper.note_loss()
-            return False
-
-    def _is_silenced(self, finding: Finding) -> bool:
-        from torchport.source.lint.suppress import Suppressions  # slow to import, and most runs find nothing
-
-        self._suppressions = self._suppressions or Suppressions()
-        try:
-            return self._suppressions.covers(finding)
-        except TorchportError as error:
-            say(f"warning: {error}")
-            return False
+            return []
 
     def _collect_counts(self) -> None:
         device_calls, fallbacks = self._take_counts()

@@ -3,14 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from torchport.findings import Finding
 from torchport.report.channel import Json
 
-Place = tuple[str, str, int]
+Place = tuple[object, ...]
 
 
 def place(finding: Json) -> Place:
-    """Ranks that share a bug give one finding."""
-    return finding["rule"], finding["file"], finding["line"]
+    return Finding.from_json(finding).place
+
+
+def _line_of(finding: Json) -> Json:
+    return {key: finding[key] for key in ("file", "line", "library") if key in finding}
 
 
 def plural(count: int, noun: str) -> str:
@@ -42,6 +46,17 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     findings: dict[Place, Json] = field(default_factory=dict)
     starts: Counter[str] = field(default_factory=Counter)  # see channel.starting
+    entries: dict[Place, Json] = field(default_factory=dict)  # the findings, as a baseline names them
+    known: dict[str, Json] = field(default_factory=dict)  # the baseline's entries that were met, by digest
+
+    def add_finding(self, finding: Json, entry: Json) -> bool:
+        """Whether it is new. If only its line is, the first of its origin gets that."""
+        at = place(finding)
+        first = self.findings.setdefault(at, dict(finding))
+        here = _line_of(finding)
+        if here != _line_of(first) and here not in first.setdefault("also_at", []):
+            first["also_at"].append(here)
+        return self.entries.setdefault(at, entry) is entry
 
     def report(self, default_driver: str) -> Json:
         report: Json = {
@@ -54,6 +69,8 @@ class Tally:
             },
             "findings": list(self.findings.values()),
         }
+        if entries := [*self.known.values(), *self.entries.values()]:
+            report["baseline"] = entries
         for label, count in named(self.counts, "routine").items():
             operation, _, implementation = label.partition(" ")
             report.setdefault("routines", {}).setdefault(operation, {})[implementation] = count

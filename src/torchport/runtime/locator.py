@@ -1,14 +1,31 @@
 """Telling the user's files from libraries', so that a finding names the user's own line."""
 
+import linecache
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterable
+from typing import Any
+
+from torchport.findings import path_in_library
 
 # As site_from_python_stack in dispatch/csrc/bindings/observers.cpp ranks frames.
 FRAMEWORK, LIBRARY, USER = range(3)
 UNKNOWN_FILE = "<unknown>"
 _GENERATED = re.compile(r"/c[a-z2-7]{51}\.py$")  # as Inductor names its files, wherever its cache is
+
+
+def _cell_name(file: str) -> str | None:
+    """As a notebook's tracebacks name the cell that was compiled under this temporary name."""
+    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    # IPython before 8.7 names no cell.
+    label = shell and getattr(shell.compile, "format_code_name", lambda file: None)(file)
+    if not label:
+        return None
+    name, lines = " ".join(label), linecache.getlines(file)
+    linecache.cache[name] = sum(map(len, lines)), None, lines, name  # for its comments
+    return name
 
 
 class Locator:
@@ -20,10 +37,11 @@ class Locator:
 
     def classify(self, file: str) -> tuple[int, int]:
         """The index by which native code will name the file, and its rank."""
-        if file not in self._indices:
-            self._indices[file] = len(self._files)
-            self._files.append(file if file.startswith("<") else os.path.abspath(file))
-        return self._indices[file], self._rank(file)
+        name = _cell_name(file) or file
+        if name not in self._indices:
+            self._indices[name] = len(self._files)
+            self._files.append(name if name != file or file.startswith("<") else os.path.abspath(file))
+        return self._indices[name], self._rank(name)
 
     def forget_files(self) -> None:
         """Files get new indices from now on. The old ones still name them."""
@@ -38,6 +56,6 @@ class Locator:
     def _rank(self, file: str) -> int:
         if file.startswith((*self._framework, "<frozen ", "<eval_with_key>")) or _GENERATED.search(file):
             return FRAMEWORK
-        if "/site-packages/" in file or "/dist-packages/" in file:
+        if path_in_library(file):
             return LIBRARY
         return FRAMEWORK if file.startswith(self._standard_library) else USER

@@ -9,6 +9,7 @@ import traceback
 from torchport import drivers
 from torchport.drivers import cuda, hip, opencl
 from torchport.errors import TorchportError, say
+from torchport.findings import Finding
 from torchport.report.recorder import Recorder
 from torchport.session import startup
 from torchport.settings import Settings
@@ -32,7 +33,7 @@ def activate(asked: Settings) -> Settings:
         _check_nothing_new(asked, active)
         return active
     settings = dataclasses.replace(asked, driver=choose_driver(asked))
-    recorder = Recorder(settings.driver, settings.collectors)
+    recorder = Recorder(settings)
     if settings.driver != "native":
         _install(settings, recorder)
     if asked.driver == "auto" and drivers.is_virtual(settings):
@@ -40,6 +41,16 @@ def activate(asked: Settings) -> Settings:
     recorder.finish_at_exit()
     active = settings
     return settings
+
+
+def findings() -> list[Finding]:
+    if not active and startup.VARIABLE in os.environ:
+        require_torch()  # which activates
+    if not (active and recorder and active.check):
+        raise TorchportError(
+            "nothing is being checked. Call torchport.activate(check=True), or use `torchport run --check`."
+        )
+    return recorder.findings()
 
 
 def _install(settings: Settings, recorder: Recorder) -> None:

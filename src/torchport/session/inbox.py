@@ -30,7 +30,7 @@ class Inbox:
         fresh = {}
         while finding := channel.ask(self.address, {"finding number": self._taken}):
             self._taken += 1
-            fresh[place(finding)] = Finding(**finding)
+            fresh[place(finding)] = Finding.from_json(finding)
         return list(fresh.values())
 
     def is_open(self) -> bool:

@@ -13,10 +13,10 @@ from torchport.errors import TorchportError, say
 from torchport.findings import Finding
 from torchport.report import recorder
 from torchport.report.channel import Json
-from torchport.report.tally import Place, Tally, place
+from torchport.report.tally import Place, Tally, place, plural
 from torchport.session import activation, startup
 from torchport.session.inbox import Inbox
-from torchport.settings import Settings, make_dump_folder, parse_size
+from torchport.settings import Settings, make_dump_folder, parse_size, silencing
 
 _NAMED_FALLBACKS = 10
 _Wrapper = Generator[None, None, None]
@@ -47,6 +47,13 @@ def start(config: pytest.Config) -> None:
             given["dump_kernels"] = make_dump_folder(given["dump_kernels"])
         # There are some under `torchport run`, and in xdist's workers.
         inherited = Settings.decode(os.environ.get(startup.VARIABLE, "{}"))
+        silenced = silencing(
+            options.torchport_ignore_package or (),
+            options.torchport_ignore_origin or (),
+            options.torchport_baseline,
+        )
+        for name, more in silenced.items():
+            given[name] = tuple(dict.fromkeys((*getattr(inherited, name), *more)))
         settings = dataclasses.replace(inherited, **given)
         if settings.driver not in ("auto", "native"):
             drivers.open_driver(settings)
@@ -87,7 +94,7 @@ class Session:
         if not self._inbox.is_open():
             return status
         tally = self._inbox.close()
-        findings = [Finding(**finding) for finding in tally.findings.values()]
+        findings = [Finding.from_json(finding) for finding in tally.findings.values()]
         if capture := self._config.pluginmanager.getplugin("capturemanager"):
             capture.suspend()
         for line in (*(finding.as_text() for finding in findings), *tally.faults()):
@@ -117,7 +124,9 @@ class Session:
         if self._settings.check:
             from torchport.face.api.observers import start_afresh
 
+            assert activation.recorder
             start_afresh()
+            activation.recorder.start_afresh()
             self._inbox.take_findings()  # from collection: they are no test's
         return (yield)
 
@@ -193,7 +202,9 @@ class Session:
     def _describe_findings(self, tally: Tally) -> Iterator[str]:
         if self._settings.check and not tally.findings and not tally.faults():
             yield f"no findings, but {doubt}" if (doubt := tally.doubt()) else "no findings"
+        if tally.known:
+            yield f"{plural(len(tally.known), 'known finding')} silenced by the baseline"
         for at, finding in tally.findings.items():
-            yield Finding(**finding).as_text()
+            yield Finding.from_json(finding).as_text()
             tests = dict.fromkeys(self._tests_by_finding.get(at, ()))
             yield from [f"    in {test}" for test in tests] or ["    outside any test"]

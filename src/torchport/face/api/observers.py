@@ -1,18 +1,16 @@
 """Connecting the native checker, trace and counters to the report."""
 
 import contextlib
-import functools
 import json
 import os
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
 import torchport
 from torchport.dispatch import naming, reads, shim
 from torchport.dispatch.shim import Native
-from torchport.face.patching import get, replace
+from torchport.face.api import host_accesses
+from torchport.findings import Frame
 from torchport.report.recorder import Recorder
 from torchport.runtime import hazards
 from torchport.runtime.locator import Locator
@@ -21,7 +19,6 @@ from torchport.settings import Settings
 _NativeParty = tuple[str, int, int, int, int, int, bool]  # see `party`
 _native: Native = None
 _locator: Locator
-_reported: set[tuple[str, str, int]] = set()
 
 
 class _NamingLocator(Locator):
@@ -41,7 +38,6 @@ def start_afresh() -> None:
     # The checker reports each site once, and a site is a file's index and a line.
     _locator.forget_files()
     _native.forget_files()
-    _reported.clear()
 
 
 def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
@@ -55,13 +51,11 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     def party(
         operator: str, file: int, line: int, library_file: int, library_line: int, slot: int, writes: bool
     ) -> hazards.Party:
-        return hazards.Party(operator, locator.file(file), line, stream_name(slot), writes)
+        library = Frame(locator.file(library_file), library_line, operator) if library_file >= 0 else None
+        return hazards.Party(operator, locator.file(file), line, stream_name(slot), writes, library)
 
     def receive(kind: str, later: _NativeParty, earlier: _NativeParty, home_slot: int) -> None:
         finding = hazards.explain(kind, party(*later), party(*earlier), stream_name(home_slot))
-        if (place := (finding.rule, finding.file, finding.line)) in _reported:
-            return
-        _reported.add(place)
         if recorder.add_finding(finding) and settings.trace:
             native.trace_finding(json.dumps(finding.as_json()), later[5])
 
@@ -74,15 +68,5 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     if settings.check:
         checker = shim.part("checker")
         checker.start_checking(receive, reads.roles)
-        for name in ("numpy", "tolist"):  # they read a tensor's bytes without calling an operator
-            replace(torch.Tensor, **{name: _noting_reads(checker, get(torch.Tensor, name))})
+        host_accesses.install(checker)
     return locator
-
-
-def _noting_reads(checker: Native, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def read(tensor: torch.Tensor, *arguments: object, **options: object) -> Any:
-        checker.note_host_read(tensor._cdata)
-        return method(tensor, *arguments, **options)
-
-    return read

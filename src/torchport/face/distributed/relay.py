@@ -24,7 +24,7 @@ def _send(store: Any, finding: Finding) -> None:
 def _receive(store: Any, recorder: Recorder) -> None:
     with contextlib.suppress(RuntimeError):
         for line in store.get(_KEY).splitlines() if store.check([_KEY]) else ():
-            recorder.add_finding(Finding(**json.loads(line)))
+            recorder.add_finding(Finding.from_json(json.loads(line)))
 
 
 def install(recorder: Recorder) -> None:

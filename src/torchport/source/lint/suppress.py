@@ -5,6 +5,8 @@ when it stands alone. `ignore` and `exclude` under `[tool.torchport]` cover a wh
 """
 
 import io
+import linecache
+import os
 import re
 import tokenize
 from collections.abc import Iterator
@@ -31,18 +33,16 @@ class Suppressions:
         settings = self.settings.for_file(finding.file)
         if finding.rule in settings.ignore or settings.excludes(finding.file):
             return True
-        if finding.file not in self._by_file:
-            self._by_file[finding.file] = self._read(finding.file)
-        return finding.rule in self._by_file[finding.file].get(finding.line, ())
+        return self.has_comment(finding.rule, finding.file, finding.line)
+
+    def has_comment(self, rule: str, file: str, line: int) -> bool:
+        if file not in self._by_file:
+            self._by_file[file] = self._read(file)
+        return rule in self._by_file[file].get(line, ())
 
     def _read(self, file: str) -> dict[int, frozenset[str]]:
         try:
-            text = read_text(file)
-            if "torchport:" not in text:
-                return {}
-            comments = list(
-                _python_comments(read_python(file)) if _is_python(file, text) else _cpp_comments(file, text)
-            )
+            comments = list(_comments(file))
         except (SourceError, SyntaxError, tokenize.TokenError):
             # "<stdin>" and its like have no comments to read, so their findings stand.
             return {}
@@ -54,6 +54,15 @@ class Suppressions:
                     self.mistakes.append(Finding("bad-input", "warning", file, line, complaint))
                 by_line[line] = by_line.get(line, frozenset()) | rules
         return by_line
+
+
+def _comments(file: str) -> Iterator[tuple[int, str]]:
+    if file in linecache.cache and not os.path.exists(file):  # a notebook's cell
+        return _python_comments("".join(linecache.getlines(file)))
+    text = read_text(file)
+    if "torchport:" not in text:
+        return iter(())
+    return _python_comments(read_python(file)) if _is_python(file, text) else _cpp_comments(file, text)
 
 
 def _is_python(file: str, text: str) -> bool:
