@@ -98,8 +98,71 @@ struct Attention {
             deterministic)
 };
 
+TP_ENUM(FftKind, kForward, kInverse, kFromReal, kToReal)
+
+// Unscaled transforms in up to three dimensions. The complex side of a real transform has only the first
+// half of the last. The output has no gaps. A routine's pointers: the input, which kToReal may overwrite,
+// and the output. Both are aligned as complex numbers are.
+struct Fft {
+  FftKind which;
+  c10::ScalarType dtype;  // the complex one
+  int64_t batches;
+  std::vector<int64_t> lengths;
+  int64_t step, distance;  // between the input's elements, and between its signals
+  TP_FIELDS(Fft, which, dtype, batches, lengths, step, distance)
+};
+
+TP_ENUM(FactoringKind, kCholesky, kLu, kQr)
+
+// LAPACK's potrf of the lower half, getrf and geqrf, on column-major m x n matrices with no gaps. A routine's
+// pointers: the matrices, `info`, and the pivots or tau. For more than one matrix, tables with the address of
+// each matrix and of each tau follow.
+struct Factoring {
+  FactoringKind which;
+  c10::ScalarType dtype;
+  int64_t batches, m, n;
+  TP_FIELDS(Factoring, which, dtype, batches, m, n)
+};
+
+// BLAS's trsm, where b is m x n. A routine's pointers: a and b, and for more than one matrix their tables.
+struct TriangularSolve {
+  c10::ScalarType dtype;
+  int64_t batches, m, n;
+  Matrix a, b;
+  bool is_left, is_upper, is_unit;
+  TP_FIELDS(TriangularSolve, dtype, batches, m, n, a, b, is_left, is_upper, is_unit)
+};
+
+TP_ENUM(SpectrumKind, kEighOfLower, kEighOfUpper, kSvdByJacobi, kSvdByQr)
+
+// Of column-major m x n matrices with no gaps, where m >= n. They are overwritten, by eigh with its vectors.
+// A routine's pointers: the matrices, `info`, the values, and for an SVD U and V. kSvdByQr gives V's adjoint.
+struct Spectrum {
+  SpectrumKind which;
+  c10::ScalarType dtype;
+  int64_t batches, m, n;
+  bool has_vectors;
+  bool is_full;  // U has m columns, and else n
+  TP_FIELDS(Spectrum, which, dtype, batches, m, n, has_vectors, is_full)
+};
+
+TP_ENUM(SparseKind, kProduct, kTransposedProduct, kSampledProduct, kTranspose)
+
+// On a CSR matrix with valid 32-bit indices. Dense matrices are row-major, with `width` columns and no gaps.
+// A routine's pointers: the rows' starts, the columns, the values, and then
+//   kProduct, kTransposedProduct: the dense factor and the result
+//   kSampledProduct:              the left factor and the right one's transpose; it writes the values
+//   kTranspose:                   the same three parts of the result
+struct Sparse {
+  SparseKind which;
+  c10::ScalarType dtype;
+  int64_t rows, columns, entries, width;
+  TP_FIELDS(Sparse, which, dtype, rows, columns, entries, width)
+};
+
 template <class...>
 struct TypeList {};
-using Problems = TypeList<Gemm, ByteGemm, Convolution, BatchNorm, Attention>;
+using Problems = TypeList<Gemm, ByteGemm, Convolution, BatchNorm, Attention, Fft, Factoring, TriangularSolve,
+                          Spectrum, Sparse>;
 
 }  // namespace tp

@@ -1,6 +1,7 @@
 """A plan: the memory and the steps that serve one kind of call. dispatch/csrc/plan.cpp runs it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from torchport.kernels import structs
@@ -38,6 +39,8 @@ class Launch(NamedTuple):
 class _Step(NamedTuple):
     work: Launch | PreparedRoutine
     pointers: Sequence[Tensor]
+    loop_steps: int = 0
+    turns: int = 0
 
 
 class Plan:
@@ -111,6 +114,14 @@ class Plan:
         workspace = self.empty([routine.workspace_bytes], BYTE)
         self._add_step(_Step(routine, [*pointers, workspace]), written)
 
+    @contextmanager
+    def loop(self, turns: int) -> Iterator[None]:
+        """The steps that are added meanwhile run `turns` times. Loops do not nest. See `Writer.turn`."""
+        first = len(self._steps)
+        yield
+        assert turns > 0 and len(self._steps) > first and not any(step.turns for step in self._steps[first:])
+        self._steps[-1] = self._steps[-1]._replace(loop_steps=len(self._steps) - first, turns=turns)
+
     @property
     def routines(self) -> list[PreparedRoutine]:
         return [step.work for step in self._steps if isinstance(step.work, PreparedRoutine)]
@@ -162,10 +173,10 @@ class Plan:
     def _finished(self, step: _Step, places: Mapping[int, Pointer]) -> structs.Step:
         work = step.work
         pointers = [Pointer(places[t.slot].slot, places[t.slot].offset + t.offset) for t in step.pointers]
+        begun = structs.Step(pointers, loop_steps=step.loop_steps, turns=step.turns)
         if isinstance(work, PreparedRoutine):
-            return structs.Step(pointers, routine=work.native)
-        return structs.Step(
-            pointers,
+            return begun._replace(routine=work.native)
+        return begun._replace(
             kernel=self.target.load(work.name, work.defines, work.source, len(pointers), work.cooperates),
             parameters=work.parameters,
             patches=work.patches,
@@ -176,13 +187,18 @@ class Plan:
     def _pack_scratch(self, placed: Iterable[int]) -> tuple[dict[int, int], int]:
         """Buffers whose steps do not meet share their bytes."""
         elsewhere = set(placed)
-        last_use = {tensor.slot: time for time, step in enumerate(self._steps) for tensor in step.pointers}
+        moments: list[Sequence[Tensor]] = []  # all steps of a loop meet
+        for step in self._steps:
+            moments.append(step.pointers)
+            if count := step.loop_steps:
+                moments[-count:] = [[tensor for pointers in moments[-count:] for tensor in pointers]]
+        last_use = {tensor.slot: time for time, pointers in enumerate(moments) for tensor in pointers}
         offsets: dict[int, int] = {}
         live: list[tuple[int, int, int]] = []  # start, end, slot
         total = 0
-        for time, step in enumerate(self._steps):
+        for time, pointers in enumerate(moments):
             live = [block for block in live if last_use[block[2]] >= time]
-            for tensor in step.pointers:
+            for tensor in pointers:
                 if tensor.slot in elsewhere or tensor.slot in offsets:
                     continue
                 size = ceiling(self._buffers[tensor.slot], _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT

@@ -3,6 +3,7 @@
 See Note [Bound by name].
 """
 
+import re
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -108,4 +109,95 @@ class Attention(NamedTuple):
     deterministic: bool
 
 
-Problem = Gemm | ByteGemm | Convolution | BatchNorm | Attention
+class FftKind(Enum):
+    FORWARD = auto()
+    INVERSE = auto()
+    FROM_REAL = auto()
+    TO_REAL = auto()
+
+
+class Fft(NamedTuple):
+    which: FftKind
+    dtype: DType
+    batches: int
+    lengths: Sequence[int]
+    step: int
+    distance: int
+
+
+class FactoringKind(Enum):
+    CHOLESKY = auto()
+    LU = auto()
+    QR = auto()
+
+
+class Factoring(NamedTuple):
+    which: FactoringKind
+    dtype: DType
+    batches: int
+    m: int
+    n: int
+
+
+class TriangularSolve(NamedTuple):
+    dtype: DType
+    batches: int
+    m: int
+    n: int
+    a: Matrix
+    b: Matrix
+    is_left: bool
+    is_upper: bool
+    is_unit: bool
+
+
+class SpectrumKind(Enum):
+    EIGH_OF_LOWER = auto()
+    EIGH_OF_UPPER = auto()
+    SVD_BY_JACOBI = auto()
+    SVD_BY_QR = auto()
+
+
+class Spectrum(NamedTuple):
+    which: SpectrumKind
+    dtype: DType
+    batches: int
+    m: int
+    n: int
+    has_vectors: bool
+    is_full: bool
+
+
+class SparseKind(Enum):
+    PRODUCT = auto()
+    TRANSPOSED_PRODUCT = auto()
+    SAMPLED_PRODUCT = auto()
+    TRANSPOSE = auto()
+
+
+class Sparse(NamedTuple):
+    which: SparseKind
+    dtype: DType
+    rows: int
+    columns: int
+    entries: int
+    width: int
+
+
+Problem = (
+    Gemm
+    | ByteGemm
+    | Convolution
+    | BatchNorm
+    | Attention
+    | Fft
+    | Factoring
+    | TriangularSolve
+    | Spectrum
+    | Sparse
+)
+
+
+def routine_name(kind: type[Problem]) -> str:
+    """As capabilities and the report spell it."""
+    return re.sub(r"\B([A-Z])", r"_\1", kind.__name__).lower()

@@ -134,6 +134,11 @@ class Writer:
         self._patch(PatchKind.OPERATOR_NAME)
         self.word("operator_name", 0)
 
+    def turn(self) -> None:
+        """Declares `turn`, which counts those of the `Plan.loop` around this launch."""
+        self._patch(PatchKind.TURN)
+        self.size("turn", 0)
+
     def draws(self, count: int) -> None:
         """Declares `seed` and `first_draw`, and moves the generator on by `count`."""
         self.declare(source_file("generators/philox.inc"))

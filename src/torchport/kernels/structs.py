@@ -46,6 +46,7 @@ class PatchKind(Enum):
     SEED = auto()
     OFFSET = auto()
     OPERATOR_NAME = auto()
+    TURN = auto()
 
 
 class Guard(NamedTuple):
@@ -96,6 +97,8 @@ class Step(NamedTuple):
     patches: Sequence[Patch] = ()
     items: int = 0
     threads: int = 0
+    loop_steps: int = 0
+    turns: int = 0
 
 
 class Return(NamedTuple):

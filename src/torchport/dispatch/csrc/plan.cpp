@@ -42,21 +42,23 @@ struct BoundPlan {
   void operator()(Queue queue) const {
     c10::SmallVector<void*, 16> pointers;
     c10::SmallVector<int64_t, 64> parameters;
-    for (const Plan::Step& step : plan->steps) {
+    for (int64_t next = 0, turn = 0; next < std::ssize(plan->steps);) {
+      const Plan::Step& step = plan->steps[next++];
       pointers.clear();
       for (const auto& [slot, offset] : step.pointers) pointers.push_back(slots[slot] + offset);
       if (step.kernel) {
         parameters.assign(step.parameters.begin(), step.parameters.end());
-        for (const Plan::Patch& patch : step.patches) parameters[patch.word] = word_for(patch);
+        for (const Plan::Patch& patch : step.patches) parameters[patch.word] = word_for(patch, turn);
         driver().launch(queue, {step.kernel, pointers, parameters, step.items, step.threads});
       } else {
         void* workspace = pointers.pop_back_val();
         step.routine->run(queue, pointers, workspace);
       }
+      if (step.turns && (turn = (turn + 1) % step.turns)) next -= step.loop_steps;
     }
   }
 
-  int64_t word_for(const Plan::Patch& patch) const {
+  int64_t word_for(const Plan::Patch& patch, int64_t turn) const {
     using Kind = Plan::PatchKind;
     const at::Scalar* number = numbers.data() + patch.number;
     switch (patch.kind) {
@@ -78,6 +80,8 @@ struct BoundPlan {
         return draws.offset;
       case Kind::kOperatorName:
         return reinterpret_cast<int64_t>(op);
+      case Kind::kTurn:
+        return turn;
     }
     __builtin_unreachable();
   }

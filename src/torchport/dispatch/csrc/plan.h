@@ -24,7 +24,7 @@ struct Plan {
   TP_NESTED_ENUM(Verdict, kRun, kDecline, kDeclineOnce, kResize)
   // What a patch writes: one of the call's numbers in some form, or a value of the runtime's.
   TP_NESTED_ENUM(PatchKind, kFloat, kDouble, kImaginaryFloat, kImaginaryDouble, kLong, kBool, kSeed, kOffset,
-                 kOperatorName)
+                 kOperatorName, kTurn)
 
   struct Guard {
     int number;
@@ -71,7 +71,8 @@ struct Plan {
     std::vector<Patch> patches;
     int64_t items;
     int threads;
-    TP_FIELDS(Step, pointers, routine, kernel, parameters, patches, items, threads)
+    int64_t loop_steps, turns;  // of the loop that this step ends, if it ends one
+    TP_FIELDS(Step, pointers, routine, kernel, parameters, patches, items, threads, loop_steps, turns)
   };
   struct Return {
     bool is_list;
