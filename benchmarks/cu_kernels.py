@@ -1,7 +1,13 @@
-"""Four .cu kernels on one core of the virtual GPU, beside PyTorch's CPU operators on one thread."""
+"""Four .cu kernels on one core of the virtual GPU, beside PyTorch's CPU operators on one thread.
 
+With --check, beside themselves under `--check`.
+"""
+
+import argparse
 import ctypes
+import json
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,19 +17,20 @@ import torch
 import torchport
 
 ROUNDS = 15
+CHECKED_ROUNDS = 3
+CHECKED_TARGET = 30
 
 
-def load() -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        subprocess.run(["nvcc", "-shared", Path(__file__).with_suffix(".cu"), "-o", library], check=True)
-        return ctypes.CDLL(str(library))
+def load(folder: str) -> ctypes.CDLL:
+    library = Path(folder, "kernels.so")
+    subprocess.run(["nvcc", "-shared", Path(__file__).with_suffix(".cu"), "-o", library], check=True)
+    return ctypes.CDLL(str(library))
 
 
-def fastest(*calls) -> list[float]:
+def fastest(*calls, rounds: int) -> list[float]:
     """Processor time, with the calls taking turns so that they meet the same load."""
     times = [[] for _ in calls]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for call, taken in zip(calls, times, strict=True):
             start = time.thread_time()
             call()
@@ -31,10 +38,12 @@ def fastest(*calls) -> list[float]:
     return [min(taken) for taken in times]
 
 
-def main() -> None:
-    torchport.activate("host")
+def measure(check: bool) -> dict[str, list[float]]:
+    """For each kernel its time, PyTorch's time and the target for their ratio."""
+    torchport.activate("host", check=check)
     torch.set_num_threads(1)
-    kernels = load()
+    folder = tempfile.TemporaryDirectory()
+    kernels = load(folder.name)
     count, size, rows, columns = 1 << 22, 512, 4096, 1024
     x, y = torch.randn(2, count)
     values = torch.randint(256, (count,), dtype=torch.int32)
@@ -47,14 +56,31 @@ def main() -> None:
         ("matmul", 40, [size, a, b, product], lambda: torch.mm(a, b, out=product)),
         ("softmax", 50, [rows, columns, logits, shares], lambda: torch.softmax(logits, 1, out=shares)),
     ]
-    print(f"{'kernel':10}{'ms':>9}{'torch ms':>10}{'times':>7}{'target':>8}")
+    results, rounds = {}, CHECKED_ROUNDS if check else ROUNDS
     for name, target, arguments, peer in cases:
         given = [each.cuda() if isinstance(each, torch.Tensor) else each for each in arguments]
         raw = [ctypes.c_void_p(each.data_ptr()) if isinstance(each, torch.Tensor) else each for each in given]
         kernel = getattr(kernels, f"run_{name}")
         kernel(*raw)
         torch.testing.assert_close(given[-1].cpu(), peer(), check_dtype=False, atol=1e-3, rtol=1e-4)
-        ours, theirs = fastest(lambda kernel=kernel, raw=raw: kernel(*raw), peer)
+        results[name] = [*fastest(lambda kernel=kernel, raw=raw: kernel(*raw), peer, rounds=rounds), target]
+    folder.cleanup()
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        return print(json.dumps(measure(check=True)))
+    checked = (
+        json.loads(subprocess.check_output([sys.executable, __file__, "--child"])) if options.check else {}
+    )
+    print(f"{'kernel':10}{'ms':>9}{'plain ms' if checked else 'torch ms':>10}{'times':>7}{'target':>8}")
+    for name, (plain, peer, bound) in measure(check=False).items():
+        ours, theirs, target = (checked[name][0], plain, CHECKED_TARGET) if checked else (plain, peer, bound)
         print(f"{name:10}{ours * 1e3:9.2f}{theirs * 1e3:10.2f}{ours / theirs:7.1f}{target:8}")
 
 

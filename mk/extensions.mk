@@ -3,13 +3,17 @@ BUILDS ?= $(HOME)/.cache/torchport-builds
 TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
-.PHONY: amd-toolchain bench-cu packages packages-amd extensions-on-nvidia
+.PHONY: amd-toolchain bench-cu bench-compute-sanitizer packages packages-amd extensions-on-nvidia
 
 amd-toolchain: amd-headers
 	$(PYTHON) tools/amd_toolchain.py $(VENV)/amd/include
 
 bench-cu: setup
-	$(PYTHON) benchmarks/cu_kernels.py
+	$(PYTHON) benchmarks/cu_kernels.py $(ARGS)
+
+# It needs an NVIDIA GPU, nvcc and compute-sanitizer, unless ARGS is "--tools torchport".
+bench-compute-sanitizer: setup
+	$(PYTHON) benchmarks/compute_sanitizer.py $(ARGS)
 
 packages: source-fetch
 	$(PIP) einops==0.8.1 jaxtyping rich triton scipy tqdm

@@ -21,6 +21,8 @@ RULES = {
     "default-stream": "Work in a PyTorch extension that ignores the current stream",
     "missing-guard": "A launch in a PyTorch extension that ignores the tensor's device",
     "launch-bounds": "A second argument of __launch_bounds__, which means something else in HIP",
+    "nvidia-only": "A Python package, tool or instruction that exists only for NVIDIA's GPUs",
+    "hardware-limit": "More memory than AMD's GPUs have, or a format that they read otherwise",
     "bad-input": "A file that can't be read as source",
     "stream-race": "Two streams touch the same memory in no fixed order",
     "use-after-free": "Memory is used after it was given back",
@@ -29,6 +31,9 @@ RULES = {
     "out-of-bounds": "A kernel reads or writes outside an allocation",
     "uninitialized": "A result depends on memory that nothing has written",
     "shared-race": "Threads of a block touch shared memory with no barrier between them",
+    "global-race": "Threads of one kernel touch the same global memory in no fixed order",
+    "misaligned": "A kernel uses a value at an address that is not a multiple of its alignment",
+    "shuffle-mask": "A warp function's mask disagrees with the lanes that make the call",
     "divergent-barrier": "Only some threads of a block reach a barrier",
 }
 

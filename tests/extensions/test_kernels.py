@@ -9,11 +9,11 @@ import pytest
 
 from .conftest import HERE, KERNELS, nvcc, run
 
-SUITES = ("language", "warps", "libraries", "runtime")
+SUITES = ("language", "warps", "libraries", "runtime", "idioms")
 PLANTED = {
-    match[2]: (match[1], number)
+    match[3]: (match[2], number, "error" if match[1] == "finds" else "warning")
     for number, line in enumerate((KERNELS / "planted.cu").read_text().splitlines(), 1)
-    if (match := re.search(r"// finds: ([\w-]+) (\w+)", line))
+    if (match := re.search(r"// (finds|warns): ([\w-]+) (\w+)", line))
 }
 
 
@@ -23,7 +23,7 @@ PLANTED = {
         ([], SUITES),
         (["--profile", "mi300x"], SUITES[:3]),
         (["--check"], SUITES),
-        (["--warp", "64"], SUITES[::2]),
+        (["--warp", "64"], SUITES[:3:2]),
     ],
     ids=["h100", "logical warps", "checked", "64 lanes"],
 )
@@ -33,6 +33,7 @@ def test_cuda_behaves_as_on_a_gpu(library, tmp_path, flags, suites):
     sources = "".join((KERNELS / f"{name}.cu").read_text() for name in suites)
     assert json.loads(done.stdout) == dict.fromkeys(re.findall(r"^\w*CASE\((\w+)", sources, re.MULTILINE), 0)
     assert report["ops"]["extension"] > len(json.loads(done.stdout)) and "unchecked" not in done.stderr
+    assert not [each for each in report["findings"] if each["file"].endswith("idioms.cu")]
 
 
 # 128 floats fill a block of the allocator, so that the next tensor might follow at once.
@@ -42,8 +43,12 @@ def test_planted_bugs_are_found_at_their_lines(library, tmp_path, count):
     program = [HERE / "run_planted.py", library("planted"), count, *names]
     done, report = run("--check", "--devices", 2, *program, report=tmp_path / "report.json")
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
-    assert {(each["rule"], each["line"]) for each in report["findings"]} == set(PLANTED.values())
+    assert {(each["rule"], each["line"], each["severity"]) for each in report["findings"]} == set(
+        PLANTED.values()
+    )
     assert {each["file"] for each in report["findings"]} == {str(KERNELS / "planted.cu")}
+    stopped = re.findall(r"^bug_(\w+)\s+misaligned address", done.stdout, re.MULTILINE)
+    assert stopped == [name for name, (rule, _, _) in PLANTED.items() if rule == "misaligned"]
 
 
 def test_sound_kernels_have_no_finding(library):
@@ -118,6 +123,8 @@ def test_a_kernel_that_cannot_finish_raises_at_the_next_operator(library):
         "asserts": r"device-side assert triggered.*faults.cu:12 in thread \(1,0,0\).*values\[0\] ==",
         "traps": "trapped at .*faults.cu:13",
         "wild": r"illegal memory access.*Run with --check",
+        "misaligned": r"misaligned address.*Run with --check",
+        "wild_vector": "illegal memory access",
         "too_wide": r"invalid configuration argument: fine.*blocks of \(2000,1,1\)",
         "fine": "^7$",
     }
@@ -125,6 +132,11 @@ def test_a_kernel_that_cannot_finish_raises_at_the_next_operator(library):
     assert done.returncode == 0, done.stderr
     for name, said in json.loads(done.stdout).items():
         assert re.search(expected[name], str(said)), said
+
+
+def test_amd_refuses_a_grid_of_too_many_threads(library):
+    done = run("--profile", "mi300x", "-c", FAULTS, library("faults"), "too_long")
+    assert re.search("invalid configuration.*4294967296 threads along one axis", done.stdout), done.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ class Platform(ABC):
     name: str
     has_cudnn: bool  # if not, another library answers for torch.backends.cudnn
     has_nvml: bool
+    max_threads_along_axis: int  # of a grid: its blocks times their threads
     test_environment: ClassVar[Mapping[str, str]] = {}  # what tells PyTorch's test library of it
 
     @abstractmethod
@@ -35,6 +36,7 @@ class _Cuda(Platform):
     name = "CUDA"
     has_cudnn = True
     has_nvml = True
+    max_threads_along_axis = 1 << 41
 
     def torch_version(self, version: str, wheel_cuda: str | None) -> dict[str, str | None]:
         # A CUDA wheel keeps its version, which torchvision compares with its own.
@@ -54,6 +56,7 @@ class _Hip(Platform):
     name = "HIP"
     has_cudnn = False
     has_nvml = False
+    max_threads_along_axis = (1 << 32) - 1
     test_environment: ClassVar[Mapping[str, str]] = {"PYTORCH_TEST_WITH_ROCM": "1"}
 
     def torch_version(self, version: str, wheel_cuda: str | None) -> dict[str, str | None]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from torchport.drivers.platforms import Platform
 from torchport.errors import TorchportError, say, say_once
-from torchport.findings import Finding
+from torchport.findings import Finding, Severity
 from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
 from torchport.settings import Settings
@@ -34,14 +34,14 @@ class Answers:
         self._platform = platform
         self._settings = settings
         self._recorder = recorder
-        self._reported: set[tuple[str, str, int]] = set()
+        self._reported: set[tuple[str, str, int, Severity]] = set()
         self._answers: dict[str, Callable[[str, int], object]] = {
             "initialize": lambda text, number: devices.init(),
             "say": lambda text, number: say(text),
             "say once": lambda text, number: say_once(text),
             "file index": lambda file, number: locator.classify(file)[0],
             "property": self._property,
-            "report": lambda text, number: self._report(*text.split("\0")),
+            "report": lambda text, number: self._report("warning" if number else "error", *text.split("\0")),
             "checked twin": _instrumented_build,  # released extensions ask in these words
             "line at": _line_at,
             "function at": lambda library, offset: _functions_of(library).get(offset),
@@ -66,15 +66,19 @@ class Answers:
             return self._settings.warp or 32
         if name == "max_block_depth":
             return self._platform.max_block_depth(card.max_threads_per_block)
+        if name == "max_threads_along_axis":
+            return self._platform.max_threads_along_axis
         return getattr(card, name)
 
-    def _report(self, rule: str, place: str, other: str, kernel: str, message: str) -> None:
+    def _report(
+        self, severity: Severity, rule: str, place: str, other: str, kernel: str, message: str
+    ) -> None:
         (line, _, file), (other_line, _, other_file) = place.partition(":"), other.partition(":")
         key = (rule, os.path.abspath(file), int(line))
-        if key not in self._reported:
-            self._reported.add(key)
+        if self._reported.isdisjoint({(*key, "error"), (*key, severity)}):
+            self._reported.add((*key, severity))
             text = f"{kernel} {message.replace('{}', f'{os.path.abspath(other_file)}:{other_line}')}"
-            self._recorder.add_finding(Finding(rule, "error", key[1], key[2], text))
+            self._recorder.add_finding(Finding(rule, severity, key[1], key[2], text))
 
 
 def _instrumented_build(text: str, number: int) -> object:
@@ -82,7 +86,7 @@ def _instrumented_build(text: str, number: int) -> object:
 
     library, _, packed = os.fsencode(text).partition(b"\0")
     try:
-        return instrumented.build(packed, os.fsdecode(library))
+        return instrumented.build(packed, os.fsdecode(library), with_alignments=bool(number))
     except TorchportError as error:
         raise TorchportError(f"a file's kernels go unchecked, as {error}") from None
 

@@ -22,4 +22,9 @@ EXPORT(asserts, 2)
 EXPORT(traps, 1)
 EXPORT(wild, 32)
 EXPORT(fine, 1)
+
+__global__ void move_vector(char* data, long long offset) { *(int4*)data = *(int4*)(data + offset); }
+extern "C" void run_misaligned(char* data) { move_vector<<<1, 1>>>(data, 4); }
+extern "C" void run_wild_vector(char* data) { move_vector<<<1, 1>>>(data, 1ll << 60); }
+extern "C" void run_too_long(int* values) { fine<<<1 << 22, 1024>>>(values); }
 extern "C" void run_too_wide(int* values) { fine<<<1, 2000>>>(values); }

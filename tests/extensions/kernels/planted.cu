@@ -1,6 +1,9 @@
 // Bugs in kernels. Each `bug_NAME` has a `sound_NAME` that differs only in the mend, and a comment
-// `finds: RULE NAME` marks where it is to be reported. Every function takes two tensors of `count` floats.
+// `finds: RULE NAME` marks where it is to be reported, or `warns: RULE NAME` if as a warning. Every function
+// takes two tensors of `count` floats. Nothing has written the first if the name ends in `unwritten`.
 #include <cooperative_groups.h>
+#include <cooperative_groups/memcpy_async.h>
+#include <cuda_pipeline.h>
 #include <cuda_runtime.h>
 
 #define PAIR(name, ...)                                                                                    \
@@ -76,6 +79,166 @@ extern "C" void sound_through_a_pointer(float*, float* y, int count, cudaStream_
   kernel<<<1, 1>>>(y, count);
 }
 
+__constant__ float weights[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+KERNEL(past_constants) {
+  y[threadIdx.x] = weights[threadIdx.x % (kSound ? 8 : 9)];  // finds: out-of-bounds past_constants
+}
+PAIR(past_constants, 1, 32, 0)
+
+__constant__ const int steps[3] = {1, 10, 100};
+KERNEL(past_a_table) {
+  y[0] = steps[count / 64 + 2 * !kSound];  // finds: out-of-bounds past_a_table
+}
+PAIR(past_a_table, 1, 1, 0)
+
+// ---- misaligned ----
+KERNEL(odd_word) {
+  const char* bytes = reinterpret_cast<const char*>(x) + (kSound ? 4 : 2);
+  y[threadIdx.x] = reinterpret_cast<const int*>(bytes)[threadIdx.x];  // finds: misaligned odd_word
+}
+PAIR(odd_word, 1, 8, 0)
+
+KERNEL(odd_vector) {
+  const float4 four = *reinterpret_cast<const float4*>(x + (kSound ? 4 : 5) * threadIdx.x);  // finds: misaligned odd_vector
+  y[threadIdx.x] = four.x + four.y + four.z + four.w;
+}
+PAIR(odd_vector, 1, 8, 0)
+
+struct alignas(16) Pack {
+  float values[4];
+};
+KERNEL(rows_of_six) {
+  const Pack pack = reinterpret_cast<Pack*>(x)[threadIdx.x];
+  *reinterpret_cast<Pack*>(y + (kSound ? 8 : 6) * threadIdx.x) = pack;  // finds: misaligned rows_of_six
+}
+PAIR(rows_of_six, 1, 8, 0)
+
+KERNEL(carved_doubles) {
+  extern __shared__ float dynamic[];
+  double* sums = reinterpret_cast<double*>(dynamic + count % 2 + (kSound ? 2 : 3));
+  sums[threadIdx.x] = x[threadIdx.x];  // finds: misaligned carved_doubles
+  __syncthreads();
+  y[threadIdx.x] = sums[7 - threadIdx.x];
+}
+PAIR(carved_doubles, 1, 8, 128)
+
+KERNEL(odd_counter) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(y + 1 + kSound), 1ull);  // finds: misaligned odd_counter
+}
+PAIR(odd_counter, 1, 8, 0)
+
+// ---- uninitialized ----
+KERNEL(sums_of_warps) {
+  __shared__ float sums[32];
+  if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = x[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+  float sum = sums[threadIdx.x];  // finds: uninitialized sums_of_warps
+  if (kSound && threadIdx.x >= blockDim.x / 32) sum = 0;
+  for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  if (threadIdx.x == 0) *y = sum;
+}
+PAIR(sums_of_warps, 1, 64, 0)
+
+KERNEL(bins_not_cleared) {
+  extern __shared__ int bins[];
+  if (kSound && threadIdx.x < 4) bins[threadIdx.x] = 0;
+  __syncthreads();
+  atomicAdd(&bins[threadIdx.x % 4], 1);  // finds: uninitialized bins_not_cleared
+  __syncthreads();
+  if (threadIdx.x < 4) y[threadIdx.x] = bins[threadIdx.x];
+}
+PAIR(bins_not_cleared, 1, 64, 16)
+
+KERNEL(adds_to_unwritten) {
+  if (kSound) x[threadIdx.x] = 0;
+  for (int row = 0; row < count / 32; row++) atomicAdd(x + threadIdx.x, y[32 * row + threadIdx.x]);  // warns: uninitialized adds_to_unwritten
+}
+PAIR(adds_to_unwritten, 1, 32, 0)
+
+KERNEL(largest_of_unwritten) {
+  if (threadIdx.x < (kSound ? 32 : 24)) x[threadIdx.x] = threadIdx.x;
+  __syncthreads();
+  y[threadIdx.x] = fmaxf(x[31 - threadIdx.x], 1.f);  // warns: uninitialized largest_of_unwritten
+}
+PAIR(largest_of_unwritten, 1, 32, 0)
+
+// ---- global-race ----
+KERNEL(plain_sum) {
+  if (kSound)
+    atomicAdd(y, x[blockIdx.x]);
+  else
+    *y += x[blockIdx.x];  // finds: global-race plain_sum
+}
+PAIR(plain_sum, 4, 1, 0)
+
+KERNEL(shift_in_place) {
+  const float next = x[threadIdx.x + 1];
+  if (kSound) __syncthreads();
+  x[threadIdx.x] = next;  // finds: global-race shift_in_place
+}
+PAIR(shift_in_place, 1, 64, 0)
+
+KERNEL(block_forgotten) {
+  y[kSound * blockIdx.x * 32 + threadIdx.x] = x[blockIdx.x * 32 + threadIdx.x];  // finds: global-race block_forgotten
+}
+PAIR(block_forgotten, 2, 32, 0)
+
+KERNEL(cleared_by_one_block) {
+  if (!kSound && blockIdx.x == 0) y[threadIdx.x] = 0;
+  __threadfence();
+  __syncthreads();
+  atomicAdd(y + threadIdx.x, 1.f);  // finds: global-race cleared_by_one_block
+}
+PAIR(cleared_by_one_block, 3, 32, 0)
+
+__device__ unsigned tickets;
+KERNEL(last_block) {
+  __shared__ bool is_last;
+  if (threadIdx.x == 0) {
+    x[blockIdx.x] = blockIdx.x;
+    if (kSound) __threadfence();
+    is_last = atomicInc(&tickets, gridDim.x - 1) == gridDim.x - 1;
+  }
+  __syncthreads();
+  if (is_last) y[threadIdx.x] = x[threadIdx.x];  // finds: global-race last_block
+}
+PAIR(last_block, 4, 4, 0)
+
+KERNEL(narrow_scope) {
+  kSound ? atomicAdd(y, 1.f) : atomicAdd_block(y, 1.f);  // finds: global-race narrow_scope
+}
+PAIR(narrow_scope, 2, 32, 0)
+
+KERNEL(looks_before_it_updates) {
+  int* largest = reinterpret_cast<int*>(y);
+  const int mine = __float_as_int(1.f + blockIdx.x);
+  if (kSound || *largest < mine) atomicMax(largest, mine);  // warns: global-race looks_before_it_updates
+}
+PAIR(looks_before_it_updates, 4, 1, 0)
+
+// ---- shuffle-mask ----
+KERNEL(left_out_of_its_mask) {
+  y[threadIdx.x] = x[threadIdx.x];
+  __syncwarp(kSound ? 0xffffffff : 0x0000ffff);  // finds: shuffle-mask left_out_of_its_mask
+  y[threadIdx.x + 32] = x[threadIdx.x + 32];
+}
+PAIR(left_out_of_its_mask, 1, 32, 0)
+
+KERNEL(lanes_that_returned) {
+  if (!kSound && threadIdx.x >= 20) return;
+  float least = threadIdx.x < 20 ? x[threadIdx.x] : INFINITY;
+  for (int step = 16; step; step /= 2) least = fminf(least, __shfl_down_sync(~0u, least, step));  // warns: shuffle-mask lanes_that_returned
+  if (threadIdx.x == 0) *y = least;
+}
+PAIR(lanes_that_returned, 1, 32, 0)
+
+KERNEL(source_outside_the_mask) {
+  const unsigned half = threadIdx.x < 16 ? 0x0000ffff : 0xffff0000;
+  y[threadIdx.x] = __shfl_xor_sync(half, x[threadIdx.x], kSound ? 8 : 16);  // warns: shuffle-mask source_outside_the_mask
+}
+PAIR(source_outside_the_mask, 1, 32, 0)
+
 // ---- shared-race ----
 KERNEL(reverse) {
   __shared__ float tile[64];
@@ -126,6 +289,61 @@ KERNEL(one_flag) {
   y[threadIdx.x] = flag;
 }
 PAIR(one_flag, 1, 64, 0)
+
+KERNEL(shuffle_for_a_barrier) {
+  __shared__ float tile[32];
+  tile[threadIdx.x] = x[threadIdx.x];
+  const float first = __shfl_sync(~0u, x[threadIdx.x], 0);
+  if (kSound) __syncwarp();
+  y[threadIdx.x] = first + tile[threadIdx.x ^ 1];  // warns: shared-race shuffle_for_a_barrier
+}
+PAIR(shuffle_for_a_barrier, 1, 32, 0)
+
+KERNEL(lanes_in_step) {
+  __shared__ volatile float tile[32];
+  tile[threadIdx.x] = x[threadIdx.x];
+  if (kSound) __syncwarp();
+  y[threadIdx.x] = tile[threadIdx.x ^ 1];  // warns: shared-race lanes_in_step
+}
+PAIR(lanes_in_step, 1, 32, 0)
+
+KERNEL(half_a_syncwarp) {
+  __shared__ float tile[32];
+  tile[threadIdx.x] = x[threadIdx.x];
+  __syncwarp(threadIdx.x < 16 ? 0x0000ffff : 0xffff0000);
+  y[threadIdx.x] = tile[threadIdx.x ^ (kSound ? 8 : 16)];  // finds: shared-race half_a_syncwarp
+}
+PAIR(half_a_syncwarp, 1, 32, 0)
+
+KERNEL(fence_for_a_barrier) {
+  __shared__ float tile[64];
+  tile[threadIdx.x] = x[threadIdx.x];
+  kSound ? __syncthreads() : __threadfence_block();
+  y[threadIdx.x] = tile[threadIdx.x ^ 32];  // finds: shared-race fence_for_a_barrier
+}
+PAIR(fence_for_a_barrier, 1, 64, 0)
+
+KERNEL(copy_not_awaited) {
+  __shared__ float stages[2][32];
+  for (int stage = 0; stage < 2; stage++) {
+    __pipeline_memcpy_async(&stages[stage][threadIdx.x], x + 32 * stage + threadIdx.x, sizeof(float));
+    __pipeline_commit();
+  }
+  __pipeline_wait_prior(1);
+  __syncthreads();
+  y[threadIdx.x] = stages[!kSound][31 - threadIdx.x];  // finds: shared-race copy_not_awaited
+  __pipeline_wait_prior(0);
+}
+PAIR(copy_not_awaited, 1, 32, 0)
+
+KERNEL(group_copy_not_awaited) {
+  __shared__ float tile[64];
+  const auto block = cooperative_groups::this_thread_block();
+  cooperative_groups::memcpy_async(block, tile, x, sizeof tile);
+  kSound ? cooperative_groups::wait(block) : block.sync();
+  y[threadIdx.x] = tile[63 - threadIdx.x];  // finds: shared-race group_copy_not_awaited
+}
+PAIR(group_copy_not_awaited, 1, 64, 0)
 
 // ---- divergent-barrier ----
 KERNEL(barrier_in_a_branch) {

@@ -38,7 +38,9 @@ cudaError_t copy(Rows to, Rows from, size_t width, size_t height, cudaStream_t s
 extern "C" {
 
 cudaError_t cudaMallocAsync(void** data, size_t bytes, cudaStream_t stream) {
-  return remember(runtime().allocate(data, bytes, queue_of(stream)));
+  const int code = runtime().allocate(data, bytes, queue_of(stream));
+  if (!code && bytes) runtime().mark_unwritten(*data, bytes);
+  return remember(code);
 }
 cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   // The block goes back to the stream that it came from, which need not be this one.

@@ -2,7 +2,7 @@
 
 An object keeps its lowered text, so this is made only if --check ever needs it. The compiler's
 ThreadSanitizer pass adds the calls. Its assembly is then edited, to add the table of
-cudart/host/instrumented.h, to leave gaps between shared variables, and to drop all that is not a kernel.
+cudart/host/instrumented.h, to leave gaps between variables, and to drop all that is not a kernel.
 """
 
 import json
@@ -14,9 +14,10 @@ from pathlib import Path
 from torchport.errors import TorchportError, say
 from torchport.toolchain import cache, cxx
 
-FORMAT = 1
+FORMAT = 2  # the library that comes with format 1 has only the hooks of `_FLAGS`
 _TABLE = "torchport_twin"  # released extensions look it up by this name
 _GAP = 4096  # kSharedGap
+_VARIABLE_GAP = 16384  # kVariableGap
 _UNCHECKED = b"constexpr bool kChecked = false;"
 _FLAGS = (
     "-O1",
@@ -26,11 +27,34 @@ _FLAGS = (
     "-fdata-sections",
     "-fno-optimize-sibling-calls",
 )
-
-_HOOK = re.compile(
-    r"\b(call[ql]?\s+\*?)(?:__tsan_(\w+)|(mem(?:cpy|move|set)|malloc|_Zn[wa]m))(?=@|\s*$)", re.MULTILINE
+# These keep a vector's load whole, and add no load that the source does not make.
+_FOR_GCC = (
+    *("-fno-tree-sra", "-fno-tree-loop-im"),
+    *("--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"),
 )
-_HOOK_NAMES = {"memcpy": "memmove", "_Znwm": "malloc", "_Znam": "malloc"}
+_ALIGNMENTS = "-fsanitize=alignment"  # see Note [Alignment]
+_FOR_CLANG = (
+    "-mllvm",
+    "-tsan-distinguish-volatile",
+    "-mllvm",
+    "-tsan-instrument-func-entry-exit=0",
+    _ALIGNMENTS,
+)
+
+_CALL = re.compile(r"\b(call[ql]?\s+\*?)(\w+)(?=@|\s*$)", re.MULTILINE)
+_SANITIZER = re.compile(r"__(?:tsan|ubsan)_")
+_FIRST_HOOKS = {
+    **dict.fromkeys(("memcpy", "memmove", "__tsan_memcpy"), "memmove"),
+    **dict.fromkeys(("malloc", "_Znwm", "_Znam"), "malloc"),
+    "memset": "memset",
+}
+_HOOKS = {
+    **_FIRST_HOOKS,
+    **dict.fromkeys(("free", "_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"), "free"),
+    "printf": "printf",
+}
+_LISTED_VARIABLE = re.compile(r"^\w*__tp_variable_\w+:\s+\.quad\s+([\w.$]+)", re.MULTILINE)
+_LABEL = re.compile(r"^([A-Za-z_$][\w.$]*):$", re.MULTILINE)
 _FUNCTION_OR_MARK = re.compile(r"^\s*\.type\s+([\w.$]+),\s*@function|# torchport kernel", re.MULTILINE)
 _THREAD_LOCAL = re.compile(
     r"^\s*\.section\s+\.t(?:bss|data)\.([\w.$]+),.*$",
@@ -46,31 +70,51 @@ def pack(lowered: bytes, flags: list[str]) -> bytes:
     return zlib.compress(json.dumps({"format": FORMAT, "flags": flags}).encode() + b"\n" + lowered, 3)
 
 
-def build(packed: bytes, library: str) -> Path:
-    name = f"instrumented-{cache.digest(packed, Path(library).name, Path(__file__).read_bytes())}.so"
-    return cache.entry(name, lambda path: _make(packed, library, path))
+def build(packed: bytes, library: str, with_alignments: bool = False) -> Path:
+    extra = [_ALIGNMENTS] * (with_alignments and not cxx.is_clang())
+    name = f"instrumented-{cache.digest(packed, Path(library).name, Path(__file__).read_bytes(), *extra)}.so"
+    return cache.entry(name, lambda path: _make(packed, library, extra, path))
 
 
-def _make(packed: bytes, library: str, path: Path) -> None:
+def _make(packed: bytes, library: str, extra: list[str], path: Path) -> None:
     head, _, source = zlib.decompress(packed).partition(b"\n")
     settings = json.loads(head)
     if settings["format"] > FORMAT:
         raise TorchportError("a newer torchport built this extension. Upgrade torchport, or rebuild it.")
     main = re.search(rb'^# \d+ "(.*)"', source, re.MULTILINE)
     file = main[1].decode(errors="replace") if main else "a file"
-    say(f"compiling {file} again for --check. This happens once.")
+    say(f"compiling {file} again for --check{', to test alignments' if extra else ''}. This happens once.")
+    is_first_format = settings["format"] == 1
+    flags = [*settings["flags"], *_FLAGS, *extra]
+    if not is_first_format:
+        flags += ["-fno-builtin-printf", *(_FOR_CLANG if cxx.is_clang() else _FOR_GCC)]
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         text, assembly, script = (Path(work, name) for name in ("unit.ii", "unit.s", "unit.map"))
         text.write_bytes(source.replace(_UNCHECKED, _UNCHECKED.replace(b"false", b"true"), 1))
-        cxx.run_compiler([*settings["flags"], *_FLAGS, "-S", text, "-o", assembly])
-        assembly.write_text(_edit(assembly.read_text("latin-1")), "latin-1")
+        cxx.run_compiler([*flags, "-S", text, "-o", assembly])
+        assembly.write_text(_edit(assembly.read_text("latin-1"), is_first_format), "latin-1")
         script.write_text(f"{{ global: {_TABLE}; local: *; }};")
         linker = ["-Xlinker", f"--version-script={script}", "-Wl,--gc-sections"]
         linker.append("-Wl,-Ttext-segment=0x10000000")  # the lines of dropped functions stay, at address 0
         cxx.run_compiler(["-shared", assembly, library, *linker, "-o", path])
 
 
-def _edit(assembly: str) -> str:
+def _rename_hooks(assembly: str, hooks: dict[str, str]) -> str:
+    def renamed(call: re.Match[str]) -> str:
+        name = call[2]
+        return call[1] + (f"__tp_{hooks[name]}" if name in hooks else _SANITIZER.sub("__tp_", name))
+
+    return _CALL.sub(renamed, assembly)
+
+
+def _space_out_variables(assembly: str) -> str:
+    """Each has a section of its own, whose second part comes after it."""
+    listed = set(_LISTED_VARIABLE.findall(assembly))
+    gaps = f".subsection 1; .zero {_VARIABLE_GAP}; .subsection 0; .zero {_VARIABLE_GAP}\n"
+    return _LABEL.sub(lambda label: gaps * (label[1] in listed) + label[0], assembly) if listed else assembly
+
+
+def _edit(assembly: str, is_first_format: bool) -> str:
     kernels: dict[str, None] = {}
     function = ""
     for match in _FUNCTION_OR_MARK.finditer(assembly):
@@ -79,12 +123,15 @@ def _edit(assembly: str) -> str:
             kernels[function] = None
     sizes = dict(re.findall(r"^\s*\.size\s+([\w.$]+),\s*(\d+)$", assembly, re.MULTILINE))
     shared = [name for name in dict.fromkeys(_THREAD_LOCAL.findall(assembly)) if name in sizes]
-    shared = [
-        name for name in shared if not name.startswith(("_ZGV", "__tls_guard", "_ZN3c10", "_ZN2at6detail"))
-    ]
+    of_compiler = {
+        name for name in shared if name.startswith(("_ZGV", "__tls_guard", "_ZN3c10", "_ZN2at6detail"))
+    }
+    sizes |= dict.fromkeys(of_compiler, "0")
+    if is_first_format:
+        shared = [name for name in shared if name not in of_compiler]
     assembly = _THREAD_LOCAL.sub(lambda match: f"{match[0]}\n.zero {_GAP}", assembly)
     assembly = _START_UP.sub('.section .torchport_dropped, "aw"', assembly)
-    assembly = _HOOK.sub(lambda m: f"{m[1]}__tp_{_HOOK_NAMES.get(m[2] or m[3], m[2] or m[3])}", assembly)
+    assembly = _rename_hooks(_space_out_variables(assembly), _FIRST_HOOKS if is_first_format else _HOOKS)
     return "\n".join(
         [
             assembly,

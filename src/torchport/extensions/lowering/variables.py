@@ -158,7 +158,7 @@ def _end_of_scope(document: Document, position: int) -> int:
 
 
 def _register(source: Preprocessed, mark: Word) -> None:
-    """Lists a __device__ variable, so that the instrumented build can share its value."""
+    """Lists a __device__ variable, so that the instrumented build has its value and its bounds."""
     document = source.document
     if any(holder.kind == "class" for holder in source.scopes.holders_at(mark.start)):
         return
@@ -170,9 +170,20 @@ def _register(source: Preprocessed, mark: Word) -> None:
     ):
         return
     for name in _declared_names(document, statement):
-        size = f"__tp::kWritableBytes<decltype({name.text})>"
-        entry = f'{{(void*)__builtin_addressof({name.text}), {size}, "{name.start}", &__tp_unit}}'
+        place = f"(void*)__builtin_addressof({name.text}), sizeof({name.text})"
+        entry = f'{{{place}, "{name.start}", &__tp_unit, __tp::kIsConst<decltype({name.text})>}}'
         attributes = '__attribute__((used, section("tp_variables")))'
         source.insert(
             statement.end, f"; static __tp::Variable __tp_variable_{name.start} {attributes} = {entry}"
         )
+        if re.search(r"\bconst(?:expr)?\b", head) and document.follows(name.end, "["):
+            _watch_table(source, name, statement.end)
+
+
+def _watch_table(source: Preprocessed, name: Word, start: int) -> None:
+    """Lets --check see the indexing of a constant array."""
+    document = source.document
+    for use in _uses(source, name, start):
+        is_listed = document.token_before(use.start).text == ","  # so it may be a second declarator
+        if source.scopes.on_device(use.start) and document.follows(use.end, "[") and not is_listed:
+            source.replace(use, f"__tp::watched({name.text})")

@@ -39,7 +39,7 @@ Card describe(int device) {
   p.pciBusID = number("pci_bus_id");
   p.asyncEngineCount = p.canMapHostMemory = p.concurrentKernels = p.unifiedAddressing = 1;
   p.managedMemory = p.cooperativeLaunch = p.memoryPoolsSupported = 1;
-  return {p, int(number("warp_size"))};
+  return {p, int(number("warp_size")), uint64_t(number("max_threads_along_axis"))};
 }
 
 bool exists(int device) {

@@ -8,6 +8,7 @@ namespace __tp {
 struct Card {
   cudaDeviceProp properties;  // its warpSize is the logical one
   int wave_lanes;
+  uint64_t max_threads_along_axis;
 };
 const Card& card(int device);
 int current_device();

@@ -1,4 +1,5 @@
-// What would kill a CPU process and does not kill a GPU program: a wild pointer, and division by zero.
+// What would kill a CPU process and does not kill a GPU program: a wild or misaligned pointer, and division
+// by zero.
 #include <signal.h>
 #include <ucontext.h>
 
@@ -20,6 +21,33 @@ size_t division_length(const unsigned char* code) {
   return next - code + (mode == 1 ? 1 : mode == 2 || (mode == 0 && base == 5) ? 4 : 0);
 }
 
+// Whether this is a vector instruction with an address that could be memory. The CPU gives one signal for
+// an address that could not, and for one that is misaligned.
+bool has_possible_vector(const unsigned char* code, const greg_t* registers) {
+  constexpr int kRegisters[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
+                                REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+  while (*code == 0x66 || *code == 0x64 || *code == 0xf2 || *code == 0xf3) code++;  // prefixes
+  unsigned extension = 0;  // the fourth bits of the index and the base
+  if (*code == 0xc5) {
+    code += 3;
+  } else if (*code == 0xc4) {
+    extension = ~code[1] >> 5, code += 4;
+  } else {
+    if ((*code & 0xf0) == 0x40) extension = *code++;
+    if (*code++ != 0x0f) return false;
+    code += *code == 0x38 || *code == 0x3a ? 2 : 1;
+  }
+  unsigned base = *code & 7;
+  uint64_t address = 0;
+  if (base == 4) {
+    if (const unsigned index = (code[1] >> 3 & 7) | (extension & 2) << 2; index != 4)
+      address = uint64_t(registers[kRegisters[index]]) << (code[1] >> 6);
+    base = code[1] & 7;
+  }
+  if (*code >> 6 || base != 5) address += registers[kRegisters[base | (extension & 1) << 3]];
+  return (address + (1ull << 47)) >> 48 == 0;
+}
+
 void pass_on(int number, siginfo_t* info, void* context) {
   const struct sigaction& earlier = earlier_actions[number];
   if (earlier.sa_flags & SA_SIGINFO) return earlier.sa_sigaction(number, info, context);
@@ -39,7 +67,10 @@ void on_signal(int number, siginfo_t* info, void* context) {
       return;
     }
   }
-  const Fiber& scheduler = abandon_after_signal(info->si_addr);
+  const Fiber& scheduler = abandon_after_signal(
+      info->si_addr,
+      info->si_code == SI_KERNEL &&
+          has_possible_vector(reinterpret_cast<unsigned char*>(registers[REG_RIP]), registers));
   registers[REG_RSP] = greg_t(scheduler.stack);
   registers[REG_RBP] = greg_t(scheduler.frame);
   registers[REG_RIP] = greg_t(scheduler.resume);

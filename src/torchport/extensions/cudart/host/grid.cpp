@@ -1,13 +1,12 @@
 // Spreading a kernel's blocks over the cores.
 #include "extensions/cudart/host/grid.h"
 
-#include <condition_variable>
-
 namespace __tp {
 namespace {
 
 constexpr uint64_t kThreadsWorthACore = 4096;
 constexpr size_t kMaxAddedCores = 2048;
+constexpr uint64_t kIdleRoundsUntilMoreCores = 16;
 
 // Threads that sleep between kernels, as each has its stacks and its shared memory.
 class Crew {
@@ -62,11 +61,12 @@ void Grid::run() {
   const int cores = is_small ? 1 : std::min<uint64_t>(blocks, std::max(runtime().cpu_threads(), 1));
   span_ = std::clamp<uint64_t>(blocks / (16 * cores), 1, 256);
   std::lock_guard lock(one_at_a_time);
-  if (launch.shape.cooperative) {
+  if (launch.shape.cooperative || inspection) {
     span_ = 1;
+    const Seat seat = seats_.emplace(seats_.end());
     Span none{}, first = take_blocks();
-    while (add_core(none)) continue;
-    work_on(*this, first, false);
+    while (launch.shape.cooperative && add_core(none)) continue;
+    work_in_turn(seat, first);
   } else if (cores == 1) {
     work_on(*this, {}, true);
   } else {
@@ -92,12 +92,41 @@ bool Grid::add_core(Span& unstarted) {
   const Span span = unstarted.first < unstarted.end ? std::exchange(unstarted, {}) : take_blocks();
   if (span.first == span.end) return false;
   try {
-    added_cores_.emplace_back([this, span] { work_on(*this, span, false); });
+    added_cores_.emplace_back(
+        [this, span, seat = seats_.emplace(seats_.end())] { work_in_turn(seat, span); });
   } catch (const std::system_error&) {
+    seats_.pop_back();
     error = cudaErrorLaunchOutOfResources;
     why = "needs all its blocks to run at once, and the system allows no more threads";
     return false;
   }
+  return true;
+}
+
+void Grid::work_in_turn(Seat seat, Span first) {
+  if (!inspection) return work_on(*this, first, false);
+  std::unique_lock lock(mutex_);
+  seat->wait(lock, [&] { return seat == seats_.begin(); });
+  lock.unlock();
+  work_on(*this, first, false);
+  progress++;
+  lock.lock();
+  seats_.pop_front();
+  if (!seats_.empty()) seats_.front().notify_one();
+}
+
+bool Grid::pass_turn(bool is_idle) {
+  if (std::exchange(progress_seen_, progress) != progress) idle_turns_ = 0;
+  if (is_idle && ++idle_turns_ > kIdleRoundsUntilMoreCores * seats_.size()) {
+    Span none{};
+    for (size_t wanted = seats_.size(); wanted && add_core(none); wanted--) idle_turns_ = 0;
+  }
+  std::unique_lock lock(mutex_);
+  if (seats_.size() == 1) return false;
+  const Seat seat = seats_.begin();
+  seats_.splice(seats_.end(), seats_, seat);
+  seats_.front().notify_one();
+  seat->wait(lock, [&] { return seat == seats_.begin(); });
   return true;
 }
 

@@ -4,7 +4,9 @@
 #include <torchport/launch.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
 
@@ -34,6 +36,8 @@ class Grid {
   Span take_blocks();
   // For a block that may be waiting for one that has not begun. `unstarted` is the rest of its own span.
   bool add_core(Span& unstarted);
+  // The cores of a checked kernel take turns, in a fixed order. Returns whether another had one.
+  bool pass_turn(bool is_idle);
 
   void fail(cudaError_t, const std::string& why);
   std::atomic<cudaError_t> error = cudaSuccess;
@@ -44,6 +48,11 @@ class Grid {
   std::atomic<uint64_t> arrivals = 0;  // at grid-wide barriers
 
  private:
+  using Seat = std::list<std::condition_variable>::iterator;
+  void work_in_turn(Seat, Span first);
+
+  std::list<std::condition_variable> seats_;  // the first has its turn
+  uint64_t idle_turns_ = 0, progress_seen_ = 0;
   uint64_t span_ = 1;
   std::atomic<uint64_t> next_block_ = 0;
   std::mutex mutex_;
@@ -57,8 +66,7 @@ std::string name_thread();
 
 // Ends the kernel, from within one of its threads.
 [[noreturn]] void abandon(cudaError_t, const std::string& why);
-const Fiber& abandon_after_signal(const void* address);  // returns where to go on
-bool is_private_memory(const void* address);             // stacks and fibers
+const Fiber& abandon_after_signal(const void* address, bool is_misaligned);  // returns where to go on
 
 void catch_faults();  // for this thread. In faults.cpp
 

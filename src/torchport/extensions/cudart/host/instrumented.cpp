@@ -6,30 +6,50 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <set>
 
 #include "extensions/cudart/library.h"
 
 extern "C" void* __tls_get_addr(const size_t (*module_and_offset)[2]);
 
 namespace __tp {
+namespace {
+
+std::mutex builds_mutex;
+auto& builds = *new std::map<const Unit*, const InstrumentedBuild*>;
+auto& units_with_alignments = *new std::set<const Unit*>;
+
+}  // namespace
 
 const InstrumentedBuild* InstrumentedBuild::of(const Unit& unit) {
-  static std::mutex mutex;
-  static auto& builds = *new std::map<const Unit*, const InstrumentedBuild*>;
-  std::unique_lock lock(mutex);
+  std::unique_lock lock(builds_mutex);
   if (const auto known = builds.find(&unit); known != builds.end()) return known->second;
   lock.unlock();  // the answer comes from Python
-  Dl_info ours;
-  dladdr(reinterpret_cast<void*>(&InstrumentedBuild::of),
-         &ours);  // the build takes its hooks from this library
+  const InstrumentedBuild* const build = load(unit, false);
+  lock.lock();
+  return builds.emplace(&unit, build).first->second;
+}
+
+bool InstrumentedBuild::learn_alignments(const Unit& unit) {
+  std::unique_lock lock(builds_mutex);
+  if (!units_with_alignments.insert(&unit).second) return false;
+  lock.unlock();
+  const InstrumentedBuild* const build = load(unit, true);
+  lock.lock();
+  return build && std::exchange(builds[&unit], build)->path_ != build->path_;
+}
+
+const InstrumentedBuild* InstrumentedBuild::load(const Unit& unit, bool with_alignments) {
+  Dl_info ours;  // the build takes its hooks from this library
+  dladdr(reinterpret_cast<void*>(&InstrumentedBuild::of), &ours);
   // The question and the table's symbol are released, and keep their names.
   const std::string path =
-      ask("checked twin", std::string(ours.dli_fname) + '\0' + std::string(unit.source, unit.source_end));
+      ask("checked twin", std::string(ours.dli_fname) + '\0' + std::string(unit.source, unit.source_end),
+          with_alignments);
   void* const library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library && !path.empty())
     ask("say", std::string("warning: a file's kernels go unchecked: ") + dlerror());
-  lock.lock();
-  return builds.emplace(&unit, library ? new InstrumentedBuild(unit, path, library) : nullptr).first->second;
+  return library ? new InstrumentedBuild(unit, path, library) : nullptr;
 }
 
 InstrumentedBuild::InstrumentedBuild(const Unit& unit, std::string path, void* library)
@@ -39,14 +59,26 @@ InstrumentedBuild::InstrumentedBuild(const Unit& unit, std::string path, void* l
   base_ = map->l_addr;
   dlinfo(library, RTLD_DI_TLS_MODID, &storage_id_);
   const auto& table = *static_cast<const InstrumentedTable*>(dlsym(library, "torchport_twin"));
+  Dl_info image;
+  dladdr(&table, &image);
+  code_ = static_cast<const char*>(image.dli_fbase);
   for (auto* each = table.functions; each < table.functions_end; each++)
     functions_[each->name] = each->address;
   shared_.assign(table.shared, table.shared_end);
   std::sort(shared_.begin(), shared_.end(), [](auto a, auto b) { return a.offset < b.offset; });
-  for (const Variable* ours = table.variables; ours < table.variables_end; ours++)
+  for (const Variable* ours = table.variables; ours < table.variables_end; ours++) {
+    by_address_.emplace(static_cast<const char*>(ours->data), *ours);
     for (const Variable* original = unit.variables; original < unit.variables_end; original++)
-      if (original->unit == &unit && !std::strcmp(original->name, ours->name))
+      if (original->unit == &unit && !ours->is_const && !std::strcmp(original->name, ours->name))
         variables_.emplace_back(*ours, original->data);
+  }
+}
+
+const Variable* InstrumentedBuild::variable_near(const char* address) const {
+  auto nearest = by_address_.upper_bound(address + kVariableGap);
+  if (nearest == by_address_.begin()) return nullptr;
+  const Variable& variable = (--nearest)->second;
+  return address < nearest->first + variable.bytes + kVariableGap ? &variable : nullptr;
 }
 
 void (*InstrumentedBuild::function(const std::string& name) const)() {

@@ -22,7 +22,8 @@ bool fits(dim3 size, const int (&limits)[3]) {
          size.z - 1 < unsigned(limits[2]);
 }
 
-std::pair<cudaError_t, std::string> find_flaw(const Launch& launch, const cudaDeviceProp& card) {
+std::pair<cudaError_t, std::string> find_flaw(const Launch& launch, const Card& whole) {
+  const cudaDeviceProp& card = whole.properties;
   const Shape& shape = launch.shape;
   const auto limits_of = [](const int(&limits)[3]) { return text_of(dim3(limits[0], limits[1], limits[2])); };
   if (!fits(shape.grid, card.maxGridSize))
@@ -34,6 +35,13 @@ std::pair<cudaError_t, std::string> find_flaw(const Launch& launch, const cudaDe
                                                ". A block has from 1 to " +
                                                std::to_string(card.maxThreadsPerBlock) + " threads, within " +
                                                limits_of(card.maxThreadsDim)};
+  if (const uint64_t span =
+          std::max({uint64_t(shape.grid.x) * shape.block.x, uint64_t(shape.grid.y) * shape.block.y,
+                    uint64_t(shape.grid.z) * shape.block.z});
+      span > whole.max_threads_along_axis)
+    return {cudaErrorInvalidConfiguration, "has " + std::to_string(span) +
+                                               " threads along one axis of its grid, and this card takes " +
+                                               std::to_string(whole.max_threads_along_axis)};
   if (shape.shared_bytes > card.sharedMemPerBlock && shape.shared_bytes > dynamic_shared_limit(launch.kernel))
     return {cudaErrorInvalidValue,
             "asks for " + std::to_string(shape.shared_bytes) + " bytes of shared memory. Its limit is " +
@@ -56,13 +64,18 @@ struct Kernel {
   ~Kernel() { launch.destroy(launch.closure); }
 
   void run() {
-    std::unique_ptr<Inspection> inspection;
-    if (runtime().is_checking()) inspection = Inspection::prepare(launch, device, given, is_captured);
-    Grid grid(launch, card(device), inspection.get());
-    if (inspection) inspection->begin(grid);
+    if (const auto inspection =
+            runtime().is_checking() ? Inspection::of({launch, device, given, is_captured}) : nullptr) {
+      touches = inspection->conclude();
+      return finish(inspection->grid);
+    }
+    Grid grid(launch, card(device), nullptr);
     grid.run();
+    finish(grid);
+  }
+
+  void finish(const Grid& grid) {
     std::fflush(stdout);
-    if (inspection) touches = inspection->end();
     if (grid.error == cudaErrorLaunchOutOfResources)
       refuse_launch(grid.error, name_of(launch.site) + grid.why);
     else if (grid.error)
@@ -85,7 +98,7 @@ cudaError_t submit(const Launch& launch) {
   tp::bridge::StreamInfo stream{};
   if (const int code = runtime().describe_stream(queue_of(launch.shape.stream), &stream))
     return refuse_launch(cudaError_t(code), runtime().last_message());
-  if (const auto [error, why] = find_flaw(launch, card(kernel->device).properties); error)
+  if (const auto [error, why] = find_flaw(launch, card(kernel->device)); error)
     return refuse_launch(error, name_of(launch.site) + why);
   kernel->is_captured = stream.capture;
   if (stream.capture || runtime().is_checking()) {

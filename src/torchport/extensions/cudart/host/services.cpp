@@ -3,7 +3,11 @@
 
 using namespace __tp;
 
-cudaError_t cudaMallocManaged(void** data, size_t bytes, unsigned) { return cudaMalloc(data, bytes); }
+cudaError_t cudaMallocManaged(void** data, size_t bytes, unsigned) {
+  // The CPU may write it unseen.
+  const int code = runtime().synchronize_stream(nullptr);
+  return remember(code ? code : runtime().allocate(data, bytes, nullptr));
+}
 cudaError_t cudaMallocPitch(void** data, size_t* pitch, size_t width, size_t height) {
   *pitch = (width + 511) / 512 * 512;
   return cudaMalloc(data, *pitch * height);

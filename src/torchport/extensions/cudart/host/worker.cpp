@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "extensions/cudart/host/inspection.h"
+#include "extensions/cudart/host/inspector.h"
 
 __TP_PER_CORE uint3 threadIdx, blockIdx;
 __TP_PER_CORE dim3 blockDim, gridDim;
@@ -61,17 +61,14 @@ class Worker {
     core = {nullptr, blockDim.x, grid.threads, shared_.data + kSharedMargin, grid.closure};
     core.alone = alone;
     fault_ = {};
+    if (inspector) inspector->own({stacks_->data, stacks_->bytes}, {this, sizeof *this});
     if (!next_block()) return;
-    if (grid.inspection) {
-      become_fibers(0, /*adopt=*/false);
-    } else {
-      threadIdx = {};
-      prepare(loop_, grid.threads);
-      jump(&scheduler_, &loop_);
-    }
+    threadIdx = {};
+    prepare(loop_, grid.threads);
+    jump(&scheduler_, &loop_);
     if (core.fiber)
       while (!is_over() && run_block() && next_block()) reset_warps();
-    if (fault_) fail_on_address(*fault_);
+    if (fault_) fail_on(*fault_);
   }
 
   bool next_row() {
@@ -86,7 +83,7 @@ class Worker {
   // The thread that runs the plain loop becomes a fiber, and the scheduler takes over from it.
   Fiber* promote() {
     const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-    become_fibers(thread, /*adopt=*/true);
+    become_fibers(thread);
     Fiber* const fiber = jump(&fibers_[thread], &scheduler_);
     threadIdx = fiber->index;
     return core.fiber = fiber;
@@ -98,14 +95,17 @@ class Worker {
     __builtin_unreachable();
   }
 
-  const Fiber& note_fault(const void* address) { return fault_ = address, scheduler_; }
-  Grid& grid() { return *grid_; }
-  bool owns(const void* address) const {
-    return size_t((char*)address - stacks_->data) < stacks_->bytes ||
-           size_t((char*)address - (char*)this) < sizeof *this;
+  const Fiber& note_fault(const void* address, bool is_misaligned) {
+    return fault_ = {address, is_misaligned}, scheduler_;
   }
+  Grid& grid() { return *grid_; }
 
  private:
+  struct Fault {
+    const void* address;
+    bool is_misaligned;
+  };
+
   static void start(Fiber* from, Fiber* to);  // `jump` leaves both where arguments go
 
   void prepare(Fiber& fiber, unsigned stack) {
@@ -125,11 +125,12 @@ class Worker {
     else
       blockIdx = {unsigned(block % gridDim.x), unsigned(block / gridDim.x % gridDim.y),
                   unsigned(block / gridDim.x / gridDim.y)};
+    if (inspector) inspector->begin_block(block);
     return true;
   }
 
   // Threads before `first` have ended.
-  void become_fibers(unsigned first, bool adopt) {
+  void become_fibers(unsigned first) {
     const unsigned lanes = grid_->card.wave_lanes;
     warp_count_ = (grid_->threads + lanes - 1) / lanes;
     for (unsigned index = 0; index < warp_count_; index++) {
@@ -141,7 +142,7 @@ class Worker {
     uint3 index{};
     for (unsigned thread = 0, lane = 0, warp = 0; thread < grid_->threads; thread++) {
       Fiber& fiber = fibers_[thread];
-      if (thread != first || !adopt) prepare(fiber, thread);
+      if (thread != first) prepare(fiber, thread);
       fiber.wave = &warps_[warp], fiber.lane = lane, fiber.bit = 1ull << lane, fiber.index = index;
       if (thread < first) warps_[warp].exited |= fiber.bit, warps_[warp].ready &= ~fiber.bit;
       if (++lane == lanes) lane = 0, warp++;
@@ -156,7 +157,6 @@ class Worker {
       warp->exited = warp->exchanging = warp->converging = warp->partial = warp->voted = warp->turns = 0;
       warp->ready = warp->all;
     }
-    if (inspector) inspector->begin_block();
   }
 
   bool run_block() {
@@ -250,7 +250,7 @@ class Worker {
     warp.ready = warp.released = group;
     warp.ballot = warp.voted & group;
     warp.voted &= ~group, warp.exchanging &= ~group, warp.converging &= ~group, warp.partial &= ~group;
-    if (inspector) inspector->meet_in_warp(&warp - warps_);
+    if (inspector) inspector->meet_in_wave(&warp - warps_, group, warp.exited | ~warp.all);
   }
 
   // A block that only spins.
@@ -266,7 +266,9 @@ class Worker {
     const auto now = Clock::now();
     if (std::exchange(vigil.progress, grid_->progress) != vigil.progress || grid_->spinning < grid_->working)
       vigil.since = now;
-    if (now - vigil.since > kPatienceForBlocks && (core.alone = false, grid_->add_core(span_)))
+    if (inspector)
+      inspector->pass_turn(true);
+    else if (now - vigil.since > kPatienceForBlocks && (core.alone = false, grid_->add_core(span_)))
       vigil.since = now;
     if (now - vigil.since > kPatienceForDeadlock)
       grid_->fail(
@@ -286,19 +288,24 @@ class Worker {
     if (inspector) inspector->report_deadlock(warp.fibers[__builtin_ctzll(warp.exchanging)], grid_->why);
   }
 
-  void fail_on_address(const void* address) {
+  void fail_on(Fault fault) {
+    if (fault.is_misaligned)
+      return grid_->fail(cudaErrorMisalignedAddress,
+                         "failed: a thread used a vector at an address that is not a multiple of its size. "
+                         "Run with --check for the line");
+    const void* const address = fault.address;
     char text[32];
     std::snprintf(text, sizeof text, "%p", address);
     grid_->fail(cudaErrorIllegalAddress,
                 "failed: a thread" +
                     (address ? std::string(" touched ") + text + ", which is no memory"
-                             : " used a null, wild or misaligned pointer") +
+                             : " used a null or wild pointer") +
                     ". Run with --check for the line");
   }
 
   Grid* grid_ = nullptr;
   Span span_;
-  std::optional<const void*> fault_;
+  std::optional<Fault> fault_;
   std::optional<Mapping> stacks_;
   Mapping shared_{kMaxSharedBytes + 2 * kSharedMargin};
   unsigned warp_count_ = 0;
@@ -318,11 +325,11 @@ void Worker::start(Fiber*, Fiber* fiber) {
 
 void work_on(Grid& grid, Span first, bool alone) {
   static thread_local std::unique_ptr<Worker> kept;
-  std::optional<Inspector> inspecting;
+  std::unique_ptr<Inspector> inspecting;
   grid.working++;
   try {
     if (!kept) kept = std::make_unique<Worker>(), catch_faults();
-    if (grid.inspection) inspecting.emplace(*grid.inspection, grid);
+    if (grid.inspection) inspecting = std::make_unique<Inspector>(*grid.inspection);
     worker = kept.get();
     worker->work(grid, first, alone);
   } catch (const std::bad_alloc&) {
@@ -333,8 +340,9 @@ void work_on(Grid& grid, Span first, bool alone) {
 }
 
 bool is_in_kernel() { return worker; }
-bool is_private_memory(const void* address) { return worker->owns(address); }
-const Fiber& abandon_after_signal(const void* address) { return worker->note_fault(address); }
+const Fiber& abandon_after_signal(const void* address, bool is_misaligned) {
+  return worker->note_fault(address, is_misaligned);
+}
 
 std::string name_thread() {
   const auto text = [](uint3 at) {
@@ -367,8 +375,12 @@ void sync_grid() {
   yield(self());
   if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
     const uint64_t awaited = (grid.arrivals++ / grid.blocks + 1) * grid.blocks;
+    if (inspector && grid.arrivals == awaited) inspector->pass_grid_barrier();
     for (int tries = 0; grid.arrivals < awaited; tries++) {
-      if (tries < 1000) std::this_thread::sleep_for(200us * (1 + grid.blocks / 64));
+      if (inspector)
+        inspector->pass_turn(true);
+      else if (tries < 1000)
+        std::this_thread::sleep_for(200us * (1 + grid.blocks / 64));
       spin();
     }
   }

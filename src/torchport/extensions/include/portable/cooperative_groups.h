@@ -242,20 +242,24 @@ __TP_WARP T reduce(const thread_block_tile<kSize, Parent>& group, T value, Fold 
 // The copy is done at once, so waiting for it is a barrier.
 template <class Group, class T>
 __TP_WARP void memcpy_async(const Group& group, T* to, const T* from, size_t bytes) {
-  for (size_t byte = group.thread_rank(); byte < bytes; byte += group.size())
+  for (size_t byte = group.thread_rank(); byte < bytes; byte += group.size()) {
     ((char*)to)[byte] = ((const char*)from)[byte];
+    __TP_NOTE(note_copy((char*)to + byte, from, 1, 1));
+  }
+  __TP_NOTE(note_commit());
 }
 template <class Group, class T>
 __TP_WARP void memcpy_async(const Group& group, T* to, size_t room, const T* from, size_t count) {
   memcpy_async(group, to, from, sizeof(T) * (room < count ? room : count));
 }
-template <class Group>
-__TP_WARP void wait(const Group& group, __TP_PLACE) {
-  group.sync(file, line);
-}
 template <unsigned kStagesLeft, class Group>
 __TP_WARP void wait_prior(const Group& group, __TP_PLACE) {
+  __TP_NOTE(note_wait(kStagesLeft));
   group.sync(file, line);
+}
+template <class Group>
+__TP_WARP void wait(const Group& group, __TP_PLACE) {
+  wait_prior<0>(group, file, line);
 }
 
 }  // namespace cooperative_groups

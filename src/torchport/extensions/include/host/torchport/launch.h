@@ -12,15 +12,16 @@
 namespace __tp {
 
 // A __device__ or __constant__ variable.
-struct alignas(32) Variable {
+struct alignas(64) Variable {
   void* data;
   size_t bytes;
   const char* name;  // unique within its file
   const struct Unit* unit;
+  bool is_const;
 };
 
 template <class T>
-constexpr size_t kWritableBytes = std::is_const_v<std::remove_all_extents_t<T>> ? 0 : sizeof(T);
+constexpr bool kIsConst = std::is_const_v<std::remove_all_extents_t<T>>;
 
 // A .cu file. Its text is kept, compressed, for the instrumented build of --check.
 struct Unit {

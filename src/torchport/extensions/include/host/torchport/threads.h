@@ -65,9 +65,23 @@ void spin();
 void sync_grid();
 [[noreturn]] void exceed_bounds(unsigned limit);
 [[noreturn]] void trap(const char* file, int line);
+
+// What the instrumented build tells beyond its accesses.
+#define __TP_NOTE(...) (__tp::kChecked ? __tp::__VA_ARGS__ : void())
+enum class Atomic { kUpdate, kSum, kLoad };
 void note_barrier(const char* file, int line);
-void note_fence();
+void note_warp_barrier();
+void note_outside_mask();
+unsigned long long note_shuffle(unsigned source);  // gives the value
+void note_fence(bool across_blocks);
 void note_end_of_kernel();
+void note_atomic(const void* address, size_t bytes, Atomic);
+void note_swap(const void* address, size_t bytes, unsigned long long expected, unsigned long long value);
+void note_block_scope();  // of the next atomic
+void note_copy(const void* to, const void* from, size_t bytes, size_t alignment);
+void note_commit();
+void note_wait(size_t batches_left);
+
 extern "C" [[noreturn]] void __tp_assert_fail(const char* test, const char* file, unsigned line,
                                               const char* function) noexcept;
 
@@ -104,6 +118,12 @@ __TP_INLINE T& found_once(T& variable) {
   T* address = __builtin_addressof(variable);
   asm("" : "+r"(address));
   return *address;
+}
+
+// The compiler watches no access to what it knows to be constant.
+template <class T>
+__TP_INLINE constexpr T&& watched(T&& table) {
+  return static_cast<T&&>(kChecked && !__builtin_is_constant_evaluated() ? found_once(table) : table);
 }
 
 __TP_INLINE Fiber* yield(Fiber* fiber) {
@@ -166,7 +186,7 @@ __TP_INLINE unsigned count_at_barrier(bool vote, const char* file, int line) {
 }
 
 __TP_INLINE void fence(bool across_cores) {
-  if (kChecked) note_fence();
+  if (kChecked) return note_fence(across_cores);
   if (across_cores && !core.alone) __builtin_ia32_mfence();
   asm volatile("" ::: "memory");
 }

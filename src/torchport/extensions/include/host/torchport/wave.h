@@ -11,7 +11,7 @@ constexpr Lanes kEveryone = ~0ull, kWhoever = 0;
 __TP_INLINE unsigned lane() { return self()->lane; }
 __TP_INLINE int logical_lanes() { return warpSize; }
 
-__TP_INLINE Fiber* sync(Lanes lanes) {
+__TP_INLINE Fiber* meet(Lanes lanes) {
   if (lanes == kWhoever) return converge(0);
   Fiber* fiber = self();
   fiber->wave->exchanging |= fiber->bit;
@@ -19,17 +19,24 @@ __TP_INLINE Fiber* sync(Lanes lanes) {
   return yield(fiber);
 }
 
+// Only this kind of meeting orders memory.
+__TP_INLINE void sync(Lanes lanes) {
+  if (kChecked) self(), note_warp_barrier();
+  meet(lanes);
+}
+
 template <bool kWide>
 __TP_INLINE unsigned long long read_lane(Lanes lanes, unsigned long long bits, unsigned source) {
   Fiber* fiber = self();
   fiber->wave->offered[fiber->lane] = bits;
-  return sync(lanes)->wave->published[source];
+  fiber = meet(lanes);
+  return kChecked ? note_shuffle(source) : fiber->wave->published[source];
 }
 
 __TP_INLINE Lanes ballot(Lanes lanes, bool vote) {
   Fiber* fiber = self();
   fiber->wave->voted |= vote ? fiber->bit : 0;
-  return sync(lanes)->wave->ballot;
+  return meet(lanes)->wave->ballot;
 }
 
 __TP_INLINE Lanes active(unsigned line) { return converge(kSameInstruction | line)->wave->released; }

@@ -12,6 +12,9 @@
 #ifndef __TP_OLD
 #define __TP_OLD(name) _##name
 #endif
+#ifndef __TP_NOTE  // to --check, which only the virtual GPU has
+#define __TP_NOTE(...) void()
+#endif
 #define __TP_WARP __device__ inline __attribute__((always_inline))
 
 namespace __tp {
@@ -27,7 +30,7 @@ __TP_WARP Lanes to_logical(Lanes lanes) {
 __TP_WARP Lanes to_wave(Lanes mask) {
   if (unsigned(mask) == ~0u && (mask >> 32 == 0 || mask == ~0ull)) return wave::kEveryone;
   const Lanes lanes = (wave::logical_lanes() == 64 ? mask : unsigned(mask)) << first_lane();
-  return lanes >> wave::lane() & 1 ? lanes : wave::kWhoever;
+  return lanes >> wave::lane() & 1 ? lanes : (__TP_NOTE(note_outside_mask()), wave::kWhoever);
 }
 
 // The caller's segment of `width` lanes, a power of two.
