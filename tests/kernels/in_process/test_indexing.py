@@ -108,3 +108,20 @@ def test_masks_and_cpu_indices():
     agrees(lambda a: (a[a > 0], a[:, [3, 1]], a.nonzero(), a.masked_select(a < 0)), x)
     agrees(lambda a: a.index_put_((a[:, 0] > 0,), a.new_ones(50)), x)
     agrees(lambda a: a.__setitem__(a > 0, 2.0) or a, x)
+
+
+@pytest.mark.parametrize("sizes", [(2049,), (3, 7000), (20000,)])
+def test_sorting_rows_of_several_tiles(sizes):
+    for x in (torch.randint(50, sizes), randn(*sizes).index_fill(-1, torch.tensor([0, 2048]), torch.nan)):
+        agrees(lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True)), x)
+
+
+def test_the_gradient_of_indexing_with_rows_of_several_axes():
+    index = torch.randint(5, (40,))
+    trains(lambda x: x[index.to(x.device)] * x[:, :1, :][index.to(x.device)], randn(5, 3, 4))
+    agrees(
+        lambda x, i, v: x[:, :, :2].index_put_((i,), v, accumulate=True),
+        randn(5, 3, 4),
+        index,
+        randn(40, 1, 2),
+    )

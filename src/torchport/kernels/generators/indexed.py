@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchport.kernels.declines import require
-from torchport.kernels.dtypes import BITS, LONG, DType
+from torchport.kernels.dtypes import BITS, INT, LONG, DType
 from torchport.kernels.generators.coordinates import for_each
 from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.generators.sorting import sorted_places
@@ -147,38 +147,48 @@ if ((found = atomic_cas_{8 * word.size}(whole, seen, wanted.bits)) == seen) retu
     return f"{arithmetic(dtype)}\nTP_FUNCTION void update(TP_GLOBAL {dtype.stored}* at, T b) {{\n{swap}\n}}"
 
 
+def _make_rows(table: Tensor, picks: Sequence[Pick], first: int) -> bool:
+    """Whether the axes from `first` on can be one, along which no index varies."""
+    rows = table.merged(first, table.rank)
+    varies = table.sizes[first] > 1 and any(pick.indices.strides[first] for pick in picks)
+    return bool(rows and rows.strides[-1] and not varies)
+
+
 def scatter_in_order(
     plan: Plan, table: Tensor, picks: Sequence[Pick], values: Tensor | Value, update: str
 ) -> None:
     """Sorts the values by their places, so that one thread applies all of a place's, first to last.
 
-    Where no index varies along the last axis, whole rows have one place.
+    Where no index varies along the last axes, whole rows have one place.
     """
     require(table.dtype.kind != "complex", "complex elements would need an ordered update")
     if not table.numel:
         return
-    if (
-        not table.rank
-        or any(pick.indices.expand(table.sizes).strides[-1] for pick in picks)
-        or not table.strides[-1]
-    ):
-        values = values.expand(table.sizes).unsqueeze(-1) if isinstance(values, Tensor) else values
-        picks = [pick._replace(indices=pick.indices.expand(table.sizes).unsqueeze(-1)) for pick in picks]
-        table = table.unsqueeze(-1)
-    firsts, columns = table.without(-1), table.sizes[-1]
-    places = plan.empty(firsts.sizes, LONG)
+    picks = [pick._replace(indices=pick.indices.expand(table.sizes)) for pick in picks]
+    first = table.rank
+    while first and _make_rows(table, picks, first - 1):
+        first -= 1
+    across = range(first, table.rank)
+    firsts, whole_rows = table.without(*across), table.merged(first, table.rank)
+    assert whole_rows
+    columns, reach = (
+        whole_rows.sizes[-1],
+        max(0, firsts.span + sum((pick.size - 1) * pick.stride for pick in picks)),
+    )
+    places = plan.empty(firsts.sizes, INT if reach < 2**31 else LONG)
     writer = Writer(plan, "scatter_places")
     writer.pointer("places", places, written=True)
-    by_row = [pick._replace(indices=pick.indices.expand(table.sizes).without(-1)) for pick in picks]
+    by_row = [pick._replace(indices=pick.indices.without(*across)) for pick in picks]
     _launch(
         plan, writer, firsts, {"places": places}, by_row, "places_data[places_at] = is_inside ? place : -1;"
     )
     if isinstance(values, Tensor):
-        given, values = values, plan.empty(table.sizes, table.dtype)
-        elementwise(plan, "copy", "out = a;", {"a": given.as_bits()}, {"out": values.as_bits()})
+        given = values.expand(table.sizes)
+        if not given.is_contiguous:
+            values = plan.empty(table.sizes, table.dtype)
+            elementwise(plan, "copy", "out = a;", {"a": given.as_bits()}, {"out": values.as_bits()})
         values = values.view(places.numel, columns)
-    reach = max(0, firsts.span + sum((pick.size - 1) * pick.stride for pick in picks))
-    rows = table.restrided((reach, columns), (1, table.strides[-1]))
+    rows = table.restrided((reach, columns), (1, whole_rows.strides[-1]))
     fold_by_key(plan, rows, places.view(places.numel), values, update, in_sequence=True)
 
 
