@@ -23,10 +23,15 @@ class Tuning:
         1 << 32
     )  # from so many multiplications, a wait for gemms beats tiles on no matrix unit
     solver_edge: int = 64  # the most rows of a matrix that one group factors at once; a power of two from 8
+    solver_library_rows: int = 0  # from so many, a library factors and solves sooner than our kernels
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
     ragged_shapes: int = 8  # but only so many shapes whose lengths are no multiple of 64
     tiled_scores: int = 1 << 21  # up to so many, our tiled kernels beat blocks of gemm calls
     fft_bytes: int = 1 << 15  # of local memory, in which a group transforms its signals
+    recurrent_bytes: int = (
+        640 << 10
+    )  # of weights that a unit may read at each time step, before gemms are quicker
+    registers_per_group: int = 1 << 16  # what is left of them holds some of those weights
     workspace_bytes: int = 1 << 28  # attention and our convolution work in pieces of about this size
 
 

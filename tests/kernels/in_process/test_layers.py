@@ -1,6 +1,7 @@
 """Layers and losses that OpInfo leaves out, or samples only at sizes that one group serves."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -11,31 +12,37 @@ from torch.testing import assert_close
 
 from torchport.session import activation
 
-from .checks import BF16, F32, agrees, deterministic, randn, trains
+from .checks import BF16, F32, agrees, deterministic, randn, trains, tuned
+
+RECURRENT = [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu"), partial(nn.LSTM, proj_size=3)]
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-@pytest.mark.parametrize(("bias", "width"), [(True, 6), (False, 136)])
-def test_recurrent_layers(kind, bias, width):
+@pytest.mark.parametrize("kind", RECURRENT[:3])
+@pytest.mark.parametrize(("bias", "width", "dtype"), [(True, 6, BF16), (False, 136, F32)])
+def test_recurrent_layers(kind, bias, width, dtype):
+    """The wider keeps only some of its weights in registers."""
     layer = kind(5, width, bias=bias)
     names, weights = zip(*layer.named_parameters(), strict=True)
 
     def run(x, *weights):
         return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), x)
 
-    trains(run, randn(3, width, 5), *(weight.detach() for weight in weights))
+    trains(run, randn(3, 2, 5, dtype=dtype), *(weight.detach().to(dtype) for weight in weights))
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed):
-    layer = kind(5, 4, 2, batch_first=True, bidirectional=True)
+@pytest.mark.parametrize("kind", RECURRENT)
+@pytest.mark.parametrize(
+    ("is_packed", "width", "most_bytes"), [(False, 4, 0), (True, 5, 0), (True, 6, 1 << 20)]
+)
+def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed, width, most_bytes):
+    """With a gemm for each step, and in one kernel."""
+    layer = kind(5, width, 2, batch_first=True, bidirectional=True)
     names, weights = zip(*layer.named_parameters(), strict=True)
 
     def run(x, first, *weights):
         if is_packed:
             x = nn.utils.rnn.pack_padded_sequence(x, [2, 6, 1], batch_first=True, enforce_sorted=False)
-        arguments = x, (first, 2 * first) if kind is nn.LSTM else first
+        arguments = x, (first[..., : layer.proj_size or width], 2 * first) if layer.mode == "LSTM" else first
         output, last = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), arguments)
         return torch.cat([part.flatten() for part in (output[0] if is_packed else output, *last)])
 
@@ -43,7 +50,8 @@ def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed)
         return torch.autograd.grad(run(x, *others).square().sum(), x, create_graph=True)
 
     for function in (run, slope):
-        trains(function, randn(3, 6, 5), randn(4, 3, 4), *(weight.detach() for weight in weights))
+        with tuned(recurrent_bytes=most_bytes):
+            trains(function, randn(3, 6, 5), randn(4, 3, width), *(weight.detach() for weight in weights))
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cuda", BF16)])

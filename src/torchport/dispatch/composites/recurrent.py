@@ -1,133 +1,125 @@
-"""LSTM and GRU layers on a GPU, as one autograd node each.
+"""Recurrent layers on a GPU.
 
-PyTorch's own composite, which is what runs without cuDNN, has about 25 operators for each time step.
-Here the products with the inputs and the weights' gradients are taken once for all steps.
+PyTorch's own composite, which is what runs without cuDNN, has about 25 operators for each time step. Here
+all steps are one operator, and the products with the inputs and the weights' gradients are taken once.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torchport.dispatch import naming
+from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.registry import composite
 from torchport.kernels.declines import require
 
-aten = torch.ops.aten
+_FORWARD, _BACKWARD = (
+    "torchport::recur",
+    "torchport::recur_backward",
+)  # kernels/operators/recurrence.py has the shapes
 
 
-class _Steps(NamedTuple):
-    """Inputs are packed: step t has the next `sizes[t]` rows, which never grows."""
-
-    sizes: list[int]
-    is_reversed: bool
-
-    def in_turn(self, items: Sequence[Any]) -> Sequence[Any]:
-        return items[::-1] if self.is_reversed else items
-
-    def split(self, packed: Tensor) -> Sequence[Tensor]:
-        return self.in_turn(packed.split_with_sizes(self.sizes))
-
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat(list(self.in_turn(parts)))
-
-
-def _active(state: Sequence[Tensor], rows: int) -> Sequence[Tensor]:
-    return state if state[0].size(0) == rows else [part[:rows] for part in state]
-
-
-def _advanced(state: Sequence[Tensor], new: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Sequences that take no part in a step keep their state."""
-    rows = new[0].size(0)
-    if state[0].size(0) == rows:
-        return new
-    return [torch.cat([head, old[rows:]]) for head, old in zip(new, state, strict=True)]
-
-
-def _forward(steps: _Steps, *inputs: Any, saved: list[Tensor] | None = None) -> tuple[Tensor, ...]:
-    """The output and the last state. Each step adds its state, any new cell and its workspace to `saved`."""
-    x, input_weight, hidden_weight, input_bias, hidden_bias, *first_state = inputs
-    state: Sequence[Tensor] = first_state
-    cell = aten._thnn_fused_lstm_cell.default if len(state) == 2 else aten._thnn_fused_gru_cell.default
-    outputs, transposed = [], hidden_weight.T
-    for gates, rows in zip(steps.split(F.linear(x, input_weight)), steps.in_turn(steps.sizes), strict=True):
-        before = _active(state, rows)
-        *new, workspace = cell(gates, before[0].mm(transposed), before[-1], input_bias, hidden_bias)
-        outputs.append(new[0])
-        if saved is not None:
-            saved += [*before, *new[1:], workspace]
-        state = _advanced(state, new)
-    return steps.join(outputs), *state
-
-
-class _Layer(torch.autograd.Function):
+class _Sweep(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, steps: _Steps, *inputs: Any) -> tuple[Tensor, ...]:
-        saved: list[Tensor] = []
-        output, *state = _forward(steps, *inputs, saved=saved)
-        context.steps, context.inputs = steps, len(inputs)
-        context.save_for_backward(*inputs, *saved)
-        return output, *state
+    def forward(context: Any, kind: str, *inputs: Any) -> Any:
+        *results, saved = call_private(_FORWARD, kind, *inputs, True)
+        context.kind = kind
+        context.save_for_backward(saved, *inputs)
+        return (*results,)
 
     @staticmethod
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, wanted = context.saved_tensors, context.needs_input_grad[1:]
-        inputs, saved = tensors[: context.inputs], tensors[context.inputs :]
+    def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        (saved, *inputs), wanted = context.saved_tensors, context.needs_input_grad[1:]
         with torch._C._DisableAutocast():
-            if not torch.is_grad_enabled():
-                return None, *_backward(context.steps, inputs, saved, wanted, *grads)
-            # For a derivative of higher order, the steps run again under autograd.
-            inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-            leaves = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
-            results = _forward(context.steps, *inputs)
-            found = iter(torch.autograd.grad(results, leaves, grads, create_graph=True))
-            return None, *(next(found) if wants else None for wants in wanted)
+            if torch.is_grad_enabled():
+                return None, *_differentiable_grads(context.kind, inputs, wanted, grads)
+            from_input, from_state, *grad_first = call_private(
+                _BACKWARD, context.kind, *inputs[:2], saved, *grads
+            )
+            from_state = (from_input if from_state is None else from_state).flatten(0, 1)
+            before = saved.flatten(0, 1)[:, :, 0]
+            grad_weight = from_state.permute(1, 2, 0).bmm(before.transpose(0, 1)) if wanted[0] else None
+            return None, grad_weight, None, from_input, from_state.sum(0) if wanted[3] else None, *grad_first
 
 
-def _backward(
-    steps: _Steps,
-    inputs: Sequence[Tensor],
-    saved: Sequence[Tensor],
-    wanted: Sequence[bool],
-    grad_output: Tensor,
-    *grad_last_state: Tensor,
+def _differentiable_grads(
+    kind: str, inputs: list[Any], wanted: Sequence[bool], grads: Sequence[Any]
 ) -> list[Tensor | None]:
-    x, input_weight, hidden_weight = inputs[:3]
-    grad_state: Sequence[Tensor] = grad_last_state
-    is_lstm, back = len(grad_state) == 2, _Steps(steps.sizes, not steps.is_reversed)
-    each = 4 if is_lstm else 2
-    records = [saved[first : first + each] for first in reversed(range(0, len(saved), each))]
-    grad_input_gates, grad_hidden_gates = [], []
-    for grad, (_, *record) in zip(back.split(grad_output), records, strict=True):
-        grad_hidden, *grad_cell = _active(grad_state, grad.size(0))
-        if is_lstm:
-            cell_backward = aten._thnn_fused_lstm_cell_backward_impl.default
-            grad_gates, grad_earlier_cell, _ = cell_backward(grad_hidden + grad, *grad_cell, *record, False)
-            grad_earlier = [grad_gates.mm(hidden_weight), grad_earlier_cell]
-        else:
-            found = aten._thnn_fused_gru_cell_backward.default(grad_hidden + grad, *record, False)
-            grad_gates, grad_earlier = found[0], [found[2].addmm_(found[1], hidden_weight)]
-            grad_hidden_gates.append(found[1])
-        grad_input_gates.append(grad_gates)
-        grad_state = _advanced(grad_state, grad_earlier)
-    from_input = back.join(grad_input_gates)
-    from_hidden = from_input if is_lstm else back.join(grad_hidden_gates)
-    return [
-        from_input.mm(input_weight) if wanted[0] else None,
-        from_input.T.mm(x) if wanted[1] else None,
-        from_hidden.T.mm(back.join([record[0] for record in records])) if wanted[2] else None,
-        from_input.sum(0) if wanted[3] else None,
-        from_hidden.sum(0) if wanted[4] else None,
-        *grad_state,
-    ]
+    """For a derivative of higher order, the steps run again under autograd."""
+    inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+    results = _step_by_step(kind, *inputs)
+    leaves = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
+    found = iter(torch.autograd.grad(results, leaves, grads[: len(results)], create_graph=True))
+    return [next(found) if wants else None for wants in wanted]
+
+
+def _step_by_step(
+    kind: str, weight: Tensor, lengths: Tensor | None, gates: Tensor, bias: Tensor | None, *first: Any
+) -> list[Tensor]:
+    def in_turn(x: Tensor) -> Tensor:
+        """Exchanges the order of time and that of the steps."""
+        return torch.cat([x[:, :, :1], x[:, :, 1:].flip(0)], 2) if x.size(2) > 1 else x
+
+    state, outputs = [part for part in first if part is not None], []
+    is_active = _times(gates) < (len(gates) if lengths is None else lengths.view(-1, 1, 1))
+    masks = in_turn(is_active.expand(*gates.shape[:3], 1))
+    for from_input, mask in zip(in_turn(gates).transpose(1, 2), masks.transpose(1, 2), strict=True):
+        from_state = state[0].bmm(weight.mT)
+        new = _cell(kind, from_input, from_state if bias is None else from_state + bias.unsqueeze(1), state)
+        outputs.append(new[0].where(mask, 0))
+        state = [part.where(mask, old) for part, old in zip(new, state, strict=True)]
+    return [in_turn(torch.stack(outputs).transpose(1, 2)), *state]
+
+
+def _cell(kind: str, from_input: Tensor, from_state: Tensor, state: list[Tensor]) -> list[Tensor]:
+    if kind == "lstm":
+        input_gate, forget_gate, cell_gate, output_gate = (from_input + from_state).chunk(4, -1)
+        cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * cell_gate.tanh()
+        return [output_gate.sigmoid() * cell.tanh(), cell]
+    if kind == "gru":
+        reset_gate, update_gate, _ = (from_input + from_state).sigmoid().chunk(3, -1)
+        new_gate = (from_input.chunk(3, -1)[2] + reset_gate * from_state.chunk(3, -1)[2]).tanh()
+        return [new_gate + update_gate * (state[0] - new_gate)]
+    return [(torch.tanh if kind == "rnn_tanh" else torch.relu)(from_input + from_state)]
+
+
+def _times(gates: Tensor) -> Tensor:
+    return torch.arange(len(gates), device=gates.device).view(-1, 1, 1, 1)
+
+
+def _sweep(kind: str, *inputs: Tensor | None) -> Any:
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+        return _Sweep.apply(kind, *inputs)  # type: ignore[no-untyped-call]
+    return call_private(_FORWARD, kind, *inputs, False)[:3]
+
+
+def _projected_sweep(
+    projection: Tensor,
+    weight: Tensor,
+    lengths: Tensor | None,
+    gates: Tensor,
+    bias: Tensor | None,
+    hidden: Tensor,
+    cell: Tensor,
+) -> Any:
+    """An LSTM that carries its state unprojected has the product of the two matrices for its weights."""
+    last_time = len(gates) - 1 if lengths is None else lengths.view(-1, 1, 1) - 1
+    first_times = torch.arange(len(weight), device=gates.device).view(-1, 1) * last_time
+    gates = gates + hidden.bmm(weight.mT).transpose(0, 1).where(_times(gates) == first_times, 0)
+    output, last, last_cell = _sweep(
+        "lstm", weight.bmm(projection), lengths, gates, bias, torch.zeros_like(cell), cell
+    )
+    return torch.einsum("trwh,wph->trwp", output, projection), last.bmm(projection.mT), last_cell
 
 
 def _network(
+    kind: str,
     x: Tensor,
-    sizes: list[int],
+    lengths: Tensor | None,
     state: Sequence[Tensor],
     weights: Sequence[Tensor],
     has_bias: bool,
@@ -136,19 +128,35 @@ def _network(
     trains: bool,
     is_bidirectional: bool,
 ) -> tuple[Tensor, ...]:
-    each, directions, last_states = 4 if has_bias else 2, 1 + is_bidirectional, []
-    run: Any = _Layer.apply if torch.is_grad_enabled() else _forward
+    ways, last_states = 1 + is_bidirectional, []
+    each = len(weights) // (layers * ways)
     for layer in range(layers):
-        outputs = []
-        for place in range(layer * directions, (layer + 1) * directions):
-            own = [*weights[place * each : (place + 1) * each], None, None][:4]
-            steps = _Steps(sizes, is_reversed=place % directions == 1)
-            output, *last = run(steps, x, *own, *(part[place] for part in state))
-            outputs.append(output)
-            last_states.append(last)
-        x = torch.cat(outputs, 1) if is_bidirectional else outputs[0]
-        x = F.dropout(x, dropout) if dropout and trains and layer + 1 < layers else x
-    return x, *(torch.stack(parts) for parts in zip(*last_states, strict=True))
+        own = weights[layer * ways * each : (layer + 1) * ways * each]
+        joined = [torch.cat(list(own[place::each])) for place in range(each)] if is_bidirectional else own
+        gates = F.linear(x, joined[0], joined[2] if has_bias else None).unflatten(2, (ways, -1))
+        weight, bias = joined[1].unflatten(0, (ways, -1)), joined[3].view(ways, -1) if has_bias else None
+        first = [part if layers == 1 else part[layer * ways : (layer + 1) * ways] for part in state]
+        if each % 2:
+            x, *last = _projected_sweep(
+                joined[-1].unflatten(0, (ways, -1)), weight, lengths, gates, bias, *first
+            )
+        else:
+            x, *last = _sweep(kind, weight, lengths, gates, bias, *[*first, None][:2])
+        last_states.append(last[: len(state)])
+        x = F.dropout(x.flatten(2), dropout) if dropout and trains and layer + 1 < layers else x.flatten(2)
+    return x, *(torch.cat(parts) if layers > 1 else parts[0] for parts in zip(*last_states, strict=True))
+
+
+def _of_packed(kind: str, x: Tensor, sizes: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """The sequences are padded, so that plans do not depend on their lengths."""
+    steps, rows = len(sizes), int(sizes[0])
+    is_given = torch.arange(rows, device="cpu") < sizes.unsqueeze(1)
+    places, lengths = (
+        part.to(x.device, non_blocking=True) for part in (is_given.flatten().nonzero()[:, 0], is_given.sum(0))
+    )
+    padded = x.new_zeros(steps * rows, x.size(1)).index_copy_(0, places, x).view(steps, rows, -1)
+    output, *last = _network(kind, padded, lengths, *rest)
+    return output.flatten(0, 1).index_select(0, places), *last
 
 
 def _is_transformed() -> bool:
@@ -160,30 +168,35 @@ def _is_transformed() -> bool:
     )
 
 
-def _run(is_packed: bool, x: Tensor, *arguments: Any) -> Any:
+def _run(kind: str, is_packed: bool, x: Tensor, *arguments: Any) -> Any:
     state, weights, *settings = arguments[is_packed:]
     state = [state] if isinstance(state, Tensor) else state
     has_bias, layers, _, _, is_bidirectional = settings[:5]
     is_batch_first, cells = not is_packed and settings.pop(), layers * (1 + is_bidirectional)
     tensors, device = [x, *state, *weights], naming.device_type()
     require(x.dim() == 3 - is_packed and x.numel(), "the input is empty, or not a batch of sequences")
-    require(len(weights) == cells * (4 if has_bias else 2), "it has projections")
+    require(
+        cells > 0 and len(weights) / cells - 2 * has_bias in (2, 2 + (kind == "lstm")), "weights are missing"
+    )
     require(all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors), "a tensor is of a subclass")
     require(all(t.device == x.device for t in tensors), "the tensors are on different devices")
     require(not _is_transformed(), "it is being traced or transformed")
-    by_step = x.transpose(0, 1) if is_batch_first else x
-    sizes = arguments[0].tolist() if is_packed else [by_step.size(1)] * len(by_step)
-    shape = cells, sizes[0], weights[1].size(1)
-    require(all(part.shape == shape for part in state), "the first state's shape does not match")
+    x = x.transpose(0, 1) if is_batch_first else x
+    shape = cells, int(arguments[0][0]) if is_packed else x.size(1)
+    require(all(part.shape[:-1] == shape for part in state), "the first state's shape does not match")
     if torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
-        by_step, *tensors = (t if t.dtype == torch.double else t.to(dtype) for t in (by_step, *tensors[1:]))
+        x, *tensors = (t if t.dtype == torch.double else t.to(dtype) for t in (x, *tensors[1:]))
         state, weights = tensors[: len(state)], tensors[len(state) :]
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        output, *last = _network(by_step.flatten(0, -2), sizes, state, weights, *settings)
-        output = output.unflatten(0, by_step.shape[:-1])
+        if is_packed:
+            return _of_packed(kind, x, arguments[0], state, weights, *settings)
+        output, *last = _network(kind, x.contiguous(), None, state, weights, *settings)
         return output.transpose(0, 1) if is_batch_first else output, *last
 
 
-composite("lstm.input gru.input", above_autograd=True)(functools.partial(_run, False))
-composite("lstm.data gru.data", above_autograd=True)(functools.partial(_run, True))
+for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    for _overload in ("input", "data"):
+        composite(f"{_kind}.{_overload}", above_autograd=True, private=(_FORWARD, _BACKWARD))(
+            functools.partial(_run, _kind, _overload == "data")
+        )

@@ -16,6 +16,7 @@ def for_each(
     outputs: Mapping[str, Tensor],
     sizes: Mapping[str, int] | None = None,
     declarations: str = "",
+    sees_turn: bool = False,
 ) -> None:
     """`grid` names each coordinate and its extent, fastest first.
 
@@ -27,6 +28,8 @@ def for_each(
     writer.sizes(**(sizes or {}))
     if "REPORT_FAULT" in code:
         writer.may_fault()
+    if sees_turn:
+        writer.turn()
     lines, count = ["Index rest = item, slower;"], 1
     for coordinate, extent in grid.items():
         writer.divisor(f"{coordinate}_extent", extent)
@@ -35,7 +38,13 @@ def for_each(
             f"const Index {coordinate} = rest - slower * {coordinate}_extent; rest = slower;"
         )
         count *= extent
-    for name, tensor in {**tensors_of(inputs), **outputs}.items():
+    writer.launch_each("\n".join([*lines, with_accessors(writer, code, inputs, outputs)]), count)
+
+
+def with_accessors(writer: Writer, code: str, inputs: Operands, outputs: Mapping[str, Tensor]) -> str:
+    """Lets `code` call `x(i, j)` and `set_x(value, i, j)`. The operands must have been declared."""
+    lines, tensors = [], {**tensors_of(inputs), **outputs}
+    for name, tensor in tensors.items():
         indices = [f"i{axis}" for axis in range(tensor.rank)]
         writer.strides(name, tensor)
         place = strided(name, *indices)
@@ -45,8 +54,7 @@ def for_each(
                 f"#define set_{name}({', '.join(['value', *indices])}) "
                 f"{place} = {tensor.dtype.store('(value)')}"
             )
-    undefine = [f"#undef {name}" for name in {**tensors_of(inputs), **outputs}]
-    writer.launch_each("\n".join([*lines, code, *undefine]), count)
+    return "\n".join([*lines, code, *(f"#undef {name}" for name in tensors)])
 
 
 def grid_of(tensor: Tensor, *coordinates: str) -> dict[str, int]:
