@@ -14,7 +14,7 @@ from torchport.dispatch import dtypes, releases, traits
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
-from torchport.errors import say
+from torchport.errors import say, say_once
 from torchport.kernels import operators, problems, structs
 from torchport.kernels.dtypes import dtype_named, use_codec
 from torchport.kernels.dump import dump
@@ -65,10 +65,16 @@ def make_planner(
         return progress(kernel, properties)
 
     @functools.cache
+    def announce(routine: str) -> None:
+        if remedy := driver.missing_library(routine):
+            library = driver.capabilities.libraries[routine]
+            say_once(f"warning: {library} is not installed, so slower routes do its work. {remedy}.")
+
+    @functools.cache
     def target_of(device: int) -> Target:
         properties = driver.describe(device, native.driver_properties(device))
         shares_memory = not driver.capabilities.runs_kernels
-        return Target(device, properties, driver.tuning(properties), native, compile, shares_memory)
+        return Target(device, properties, driver.tuning(properties), native, compile, shares_memory, announce)
 
     return Planner(target_of, screen)
 

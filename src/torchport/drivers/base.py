@@ -46,6 +46,10 @@ class Driver(ABC):
     def summary(self) -> str:
         """One line for `torchport doctor`."""
 
+    def missing_library(self, routine: str) -> str | None:
+        """If the library of a routine is not installed, how to install it."""
+        return None
+
     def generated_source(self) -> str:
         """C++ that is compiled together with the files in the driver's folder."""
         return ""

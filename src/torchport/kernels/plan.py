@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torchport.kernels import structs
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import BYTE, RANKS, DType
+from torchport.kernels.problems import routine_name
 from torchport.kernels.structs import Overlap, Pointer, PreparedRoutine, Switches
 from torchport.kernels.target import Target
 from torchport.kernels.tensors import VECTOR_BYTES, Number, Shape, Tensor, ceiling, dense_strides
@@ -113,6 +114,13 @@ class Plan:
         assert all(tensor.address % alignment == 0 for tensor in pointers)
         workspace = self.empty([routine.workspace_bytes], BYTE)
         self._add_step(_Step(routine, [*pointers, workspace]), written)
+
+    def add_counted_routine(
+        self, routine: PreparedRoutine, pointers: Sequence[Tensor], written: Iterable[Tensor]
+    ) -> None:
+        """For any alignment. The report counts the call under the plan's first such routine."""
+        self.add_routine(routine, pointers, written, alignment=1)
+        self.note = self.note or f"{routine_name(routine.kind)} {routine.library}"
 
     @contextmanager
     def loop(self, turns: int) -> Iterator[None]:

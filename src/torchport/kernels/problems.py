@@ -198,6 +198,6 @@ Problem = (
 )
 
 
-def routine_name(kind: type[Problem]) -> str:
-    """As capabilities and the report spell it."""
-    return re.sub(r"\B([A-Z])", r"_\1", kind.__name__).lower()
+def routine_name(kind: str) -> str:
+    """The name of a problem's class, as capabilities and the report spell it."""
+    return re.sub(r"\B([A-Z])", r"_\1", kind).lower()

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from torchport.drivers.base import Kernel, Properties
 from torchport.drivers.tuning import Tuning
-from torchport.kernels.problems import Problem
+from torchport.kernels.problems import Problem, routine_name
 from torchport.kernels.structs import PreparedRoutine
 
 
@@ -34,6 +34,7 @@ class Target:
         services: Services,
         compile: Callable[[Kernel, Properties], bytes],
         shares_memory: bool = False,
+        announce: Callable[[str], None] = lambda routine: None,
     ) -> None:
         self.tuning = tuning
         self.shares_memory = shares_memory  # with the CPU, whose own kernels then serve most operators
@@ -49,6 +50,7 @@ class Target:
         self._properties = properties
         self._services = services
         self._compile = compile
+        self._announce = announce  # that a routine's library is missing, if it is
         self._loaded: dict[tuple[str, str], int] = {}
 
     @property
@@ -56,11 +58,16 @@ class Target:
         return self._services.any_capture_under_way()
 
     def has_provider(self, kind: type[Problem]) -> bool:
-        return self._services.has_provider(kind.__name__)
+        if not (is_there := self._services.has_provider(kind.__name__)):
+            self._announce(routine_name(kind.__name__))
+        return is_there
 
     def routine(self, problem: Problem) -> PreparedRoutine | None:
         """From the first of the driver's providers that takes the problem."""
-        return self._services.prepare_routine(self._device, problem)
+        found = self._services.prepare_routine(self._device, problem)
+        if not found:
+            self._announce(routine_name(type(problem).__name__))
+        return found
 
     def load(self, name: str, defines: str, source: str, pointers: int, cooperates: bool) -> int:
         if (defines, source) not in self._loaded:

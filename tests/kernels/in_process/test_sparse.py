@@ -78,6 +78,72 @@ def test_gradients(layout):
     agrees(grad_of_values, a, randn(9, 5))
 
 
+@pytest.mark.parametrize("layout", [COO, CSR])
+def test_a_product_of_two_sparse_matrices(layout):
+    def run(a, b):
+        product = a.to_sparse(layout=layout) @ b.to_sparse(layout=layout)
+        return product.to_dense(), product.layout == layout
+
+    for a in (holed(7, 9), torch.zeros(7, 9)):
+        agrees(run, a, holed(9, 5))
+
+
+def test_a_batch_of_products():
+    agrees(torch.bmm, repeated(3, 4, 5, sparse_dim=3), randn(3, 5, 2), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("function", [torch.sparse.softmax, torch.sparse.log_softmax])
+def test_softmax_and_its_gradient(function):
+    def run(x, weights, dim):
+        x = x.coalesce().requires_grad_()
+        out = function(x, dim)
+        return out.to_dense(), torch.autograd.grad(out, x, weights.coalesce())[0].to_dense()
+
+    for sizes, dim in (((6, 7), 1), ((6, 7, 2), 0)):
+        x = repeated(*sizes) / 9
+        agrees(run, x, x.sin(), dim)
+
+
+def test_rows():
+    x, index = repeated(5, 4, 2), torch.tensor([3, 0, -1, 3])
+    agrees(
+        lambda x, index: [x.index_select(dim, index).to_dense() for dim in (0, 1)],
+        x,
+        index,
+        atol=1e-5,
+        rtol=1e-5,
+    )
+    a, b = (holed(5, 4).to_sparse_csr() for _ in "ab")
+    agrees(
+        lambda a, b: [each.to_dense() for each in (a.add(b, alpha=2), a.sum(0, True), a.sum(1, True))], a, b
+    )
+    agrees(
+        lambda x, mask: x.sparse_mask(mask).to_dense(),
+        repeated(8, 9),
+        repeated(8, 9).coalesce(),
+        atol=1e-5,
+        rtol=1e-5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("starts", "columns"), [([0, 1, 2], [0, 7]), ([0, 2, 1], [0, 1]), ([1, 1, 2], [0, 1])]
+)
+def test_a_malformed_matrix_gets_pytorchs_error(starts, columns):
+    def make(device, checks=True):
+        return torch.sparse_csr_tensor(
+            starts, columns, [1.0, 2.0], (2, 3), device=device, check_invariants=checks
+        )
+
+    with pytest.raises(RuntimeError) as expected:
+        make("cpu")
+    with pytest.raises(RuntimeError, match=re.escape(str(expected.value))):
+        make("cuda")
+    if max(columns) > 2:  # unchecked, it touches no other memory
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            (make("cuda", checks=False) @ torch.ones(3, 2).cuda()).cpu()
+
+
 def test_a_sampled_product():
     agrees(
         lambda *given: torch.sparse.sampled_addmm(*given, beta=2, alpha=3),

@@ -13,12 +13,12 @@ from torchport.dispatch.planned import inputs_of
 from torchport.kernels.declines import require
 
 
-def in_all_forms(overloads: str) -> Callable[[Function], Function]:
+def in_all_forms(overloads: str, **traits: Any) -> Callable[[Function], Function]:
     """As `composite`. Forms with no CPU kernel are left out, as PyTorch makes them of the others."""
 
     def register(function: Function) -> Function:
         for overload in overloads.split():
-            composite(overload)(function)
+            composite(overload, **traits)(function)
             name, _, variant = overload.partition(".")
             inputs = inputs_of(torch._C._get_schema(f"aten::{name}", variant))
             tags = getattr(getattr(torch.ops.aten, name), variant or "default").tags
@@ -27,7 +27,9 @@ def in_all_forms(overloads: str) -> Callable[[Function], Function]:
                     form = f"{packet}.{schema.overload_name}".rstrip(".")
                     outs = [argument.name for argument in schema.arguments if argument.is_out]
                     if (outs or packet != name) and inputs_of(schema) == inputs and _has_cpu_kernel(form):
-                        composite(form)(functools.partial(_into, outs, torch.Tag.pointwise in tags, function))
+                        composite(form, **traits)(
+                            functools.partial(_into, outs, torch.Tag.pointwise in tags, function)
+                        )
         return function
 
     return register

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through libcuda, NVRTC, cuBLAS and cuDNN."""
+"""NVIDIA GPUs, through libcuda, NVRTC and NVIDIA's libraries."""
 
 import ctypes
 import functools
@@ -8,7 +8,14 @@ from pathlib import Path
 
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
-from torchport.drivers.cuda.sdk import OLDEST_MAJOR, dnn_version, find_library, locate
+from torchport.drivers.cuda.sdk import (
+    OLDEST_MAJOR,
+    dnn_version,
+    find_library,
+    find_numerics,
+    locate,
+    major_of,
+)
 from torchport.drivers.cuda.tuning import TUNINGS
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
@@ -34,7 +41,24 @@ class CudaDriver(Driver):
         self.dnn_version = dnn_version(self._cudnn) if self._cudnn else None
 
     def options(self) -> dict[str, str]:
-        return {"library": _LIBCUDA, "blas": self._cublas} | ({"dnn": self._cudnn} if self._cudnn else {})
+        return {"library": _LIBCUDA, "blas": self._cublas} | {
+            name: path for name, path in self._optional.items() if path
+        }
+
+    @functools.cached_property
+    def _optional(self) -> dict[str, str | None]:
+        """Of the CUDA that cuBLAS is from, as they link to it."""
+        major = major_of(self._cublas)
+        return {"dnn": self._cudnn} | {
+            name: find_numerics(name, major) for name in ("fft", "solver", "sparse")
+        }
+
+    def missing_library(self, routine: str) -> str | None:
+        name = self.capabilities.libraries.get(routine, "").lower().removeprefix("cu")
+        if self._optional.get(name, True):
+            return None
+        major = major_of(self._cublas)
+        return f"Run `pip install nvidia-cu{name}{f'-cu{major}' * (major == 12 or name == 'dnn')}`"
 
     def probe(self) -> None:
         library, count, text = ctypes.CDLL(_LIBCUDA), ctypes.c_int(), ctypes.c_char_p()
@@ -126,6 +150,8 @@ def has_hardware() -> bool:
 
 def capabilities(settings: Settings) -> Capabilities:
     libraries = {"gemm": "cuBLAS", "convolution": "cuDNN", "attention": "cuDNN"}
+    libraries |= {"fft": "cuFFT", "sparse": "cuSPARSE", "triangular_solve": "cuBLAS"}
+    libraries |= dict.fromkeys(("factoring", "spectrum"), "cuSOLVER")
     return Capabilities(
         runs_nvidia_binaries=True,
         libraries=libraries,

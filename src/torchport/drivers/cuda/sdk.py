@@ -33,17 +33,32 @@ def find_compiler() -> Path:
     )
 
 
-def locate(file: str) -> str | None:
-    """From NVIDIA's wheels, else a CUDA toolkit, else the loader's path."""
+def locate(file: str, major: int | None = None) -> str | None:
+    """From NVIDIA's wheels, else a CUDA toolkit, else the loader's path. `major` is that of its CUDA."""
     folders = [folder for entry in sys.path for folder in sorted(Path(entry).glob("nvidia/*/lib"))]
     for folder in (*folders, *(toolkit / "lib64" for toolkit in _toolkits())):
-        if (folder / file).exists():
+        if (folder / file).exists() and (not major or _may_be_of(folder, major)):
             return str(folder.absolute() / file)
     try:
         ctypes.CDLL(file)
     except OSError:
         return None
     return file
+
+
+def _may_be_of(folder: Path, major: int) -> bool:
+    """A toolkit and the wheels of CUDA 13 keep their libraries in one folder, with cuBLAS."""
+    blas = [path.name for path in folder.glob("libcublas.so.[0-9][0-9]")]
+    return f"libcublas.so.{major}" in blas if blas else major == 12
+
+
+def major_of(cublas: str) -> int:
+    return int(cublas.rpartition(".")[2])
+
+
+def find_numerics(name: str, major: int) -> str | None:
+    """cuFFT, cuSOLVER or cuSPARSE, whose files are not numbered as CUDA is."""
+    return locate(f"libcu{name}.so.{12 if name == 'sparse' else major - 1}", major)
 
 
 def dnn_version(library: str) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""AMD GPUs, through the HIP runtime, hipRTC, hipBLAS and MIOpen."""
+"""AMD GPUs, through the HIP runtime, hipRTC and ROCm's libraries."""
 
 import ctypes
 import functools
@@ -20,6 +20,9 @@ from torchport.toolchain import cache
 PROPERTIES_BYTES, ARCHITECTURE_OFFSET = 1472, 1160  # DeviceProperties in api.h
 _NO_DEVICE = 100  # hipErrorNoDevice
 _VISIBILITY = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_PACKAGES = {
+    "MIOpen": ("MIOpen", "miopen-hip")
+}  # the others' files and packages are their names in lower case
 
 
 class HipDriver(Driver):
@@ -49,7 +52,16 @@ class HipDriver(Driver):
             "library": str(self._rocm.runtime),
             "blas": str(blas or ""),
             "dnn": str(self._rocm.library("MIOpen") or ""),
+        } | {
+            name: str(path)
+            for name in ("fft", "solver", "sparse")
+            if (path := self._rocm.library(f"hip{name}"))
         }
+
+    def missing_library(self, routine: str) -> str | None:
+        library = self.capabilities.libraries.get(routine, "")
+        file, package = _PACKAGES.get(library, (library.lower(),) * 2)
+        return f"Install ROCm's package `{package}`" if library and not self._rocm.library(file) else None
 
     def probe(self) -> None:
         self._architectures()
@@ -137,7 +149,9 @@ def _diagnosis() -> str:
 
 
 def capabilities(settings: Settings) -> Capabilities:
-    return Capabilities(libraries={"gemm": "hipBLAS", "convolution": "MIOpen", "batch_norm": "MIOpen"})
+    libraries = {"gemm": "hipBLAS", "convolution": "MIOpen", "batch_norm": "MIOpen"}
+    libraries |= {"fft": "hipFFT", "sparse": "hipSPARSE", "triangular_solve": "hipBLAS"}
+    return Capabilities(libraries=libraries | dict.fromkeys(("factoring", "spectrum"), "hipSOLVER"))
 
 
 open_driver = HipDriver

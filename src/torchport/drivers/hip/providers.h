@@ -7,5 +7,9 @@ namespace tp::hip {
 
 void add_hipblas(Providers&, Driver&, const Options&);
 void add_miopen(Providers&, Driver&, const Options&);
+// Translated from the `cuda` driver's: see translation.py.
+void add_fft(Providers&, Driver&, const Options&);
+void add_solvers(Providers&, Driver&, const Options&);
+void add_sparse(Providers&, Driver&, const Options&);
 
 }  // namespace tp::hip

@@ -1,14 +1,17 @@
 """Blocked Cholesky, LU and triangular solves, on stacks of matrices with one batch axis.
 
-Each halves its columns until a kernel takes them, so nearly all arithmetic is in a few large gemms.
+Where no library takes the call, each halves its columns until a kernel takes them. Nearly all
+arithmetic is then in a few large gemms.
 """
 
 from torchport.kernels.dtypes import INT
 from torchport.kernels.generators.coordinates import for_each
 from torchport.kernels.generators.solvers import Substitution, cholesky_panel, edge_for, lu_panel
+from torchport.kernels.operators import solver_library
 from torchport.kernels.operators.copies import copy, fill
 from torchport.kernels.operators.matmul import subtract_product
 from torchport.kernels.plan import Plan
+from torchport.kernels.problems import FactoringKind
 from torchport.kernels.tensors import Tensor, ceiling
 
 _PANELS_IN_A_TILE = 4  # LU's panels are narrow, as one group has to search all their rows
@@ -16,6 +19,10 @@ _PANELS_IN_A_TILE = 4  # LU's panels are narrow, as one group has to search all 
 
 def conjugated(x: Tensor) -> Tensor:
     return x._replace(is_conj=not x.is_conj) if x.dtype.kind == "complex" else x
+
+
+def _repays_a_library(plan: Plan, x: Tensor) -> bool:
+    return x.sizes[1] >= plan.tuning.solver_library_rows
 
 
 def _block(x: Tensor, rows: range, columns: range) -> Tensor:
@@ -30,6 +37,8 @@ def _halves(span: range, unit: int) -> tuple[range, range]:
 def solve_in_place(plan: Plan, x: Tensor, triangle: Tensor, is_upper: bool, is_unit: bool = False) -> None:
     """x = inverse(triangle) @ x. The other half of `triangle` may hold anything."""
     if not x.numel:
+        return
+    if _repays_a_library(plan, x) and solver_library.solve_in_place(plan, x, triangle, is_upper, is_unit):
         return
     substitution, columns = Substitution(plan, x), range(x.sizes[2])
 
@@ -53,6 +62,8 @@ def cholesky(plan: Plan, lower: Tensor, info: Tensor, source: Tensor) -> None:
     if not lower.numel:
         fill(plan, info, 0)
         return
+    if _repays_a_library(plan, lower) and solver_library.cholesky(plan, lower, info, source):
+        return
     size = lower.sizes[1]
     edge = edge_for(plan, lower.dtype, size)
     if size > edge:
@@ -74,6 +85,9 @@ def cholesky(plan: Plan, lower: Tensor, info: Tensor, source: Tensor) -> None:
 def lu_in_place(plan: Plan, lu: Tensor, pivots: Tensor, info: Tensor, seeks_pivots: bool) -> None:
     if not lu.numel:
         fill(plan, info, 0)
+        return
+    may_ask = seeks_pivots and _repays_a_library(plan, lu)
+    if may_ask and solver_library.factor_in_place(plan, FactoringKind.LU, lu, info, pivots):
         return
     _, height, length = lu.sizes
     edge = edge_for(plan, lu.dtype, max(height, length))

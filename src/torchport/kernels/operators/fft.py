@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import DTYPES, HALF, DType
 from torchport.kernels.generators.fft import Transform, fft, working_dtype
+from torchport.kernels.operators import fft_library
+from torchport.kernels.operators.fft_library import resized, strides_after, strides_after_all, takes_one_call
 from torchport.kernels.plan import Plan
 from torchport.kernels.registry import serves
 from torchport.kernels.tensors import Shape, Tensor, dense_strides
-
-_AXES_AT_ONCE = 3  # cuFFT's most
 
 
 def _scale(x: Tensor, axes: Sequence[int], lengths: Sequence[int], normalization: int) -> float:
@@ -31,28 +31,6 @@ def _lengths(x: Tensor, axes: Sequence[int]) -> list[int]:
     return [x.sizes[axis] for axis in axes]
 
 
-def _resized(sizes: Shape, axis: int, size: int) -> Shape:
-    return *sizes[:axis], size, *sizes[axis + 1 :]
-
-
-def _strides_after(strides: Shape, sizes: Shape, axes: Sequence[int]) -> Shape:
-    """One call of cuFFT leaves its axes fastest, and the others in their order."""
-    others = sorted((axis for axis in range(len(sizes)) if axis not in axes), key=lambda axis: -strides[axis])
-    return dense_strides(sizes, reversed([*others, *axes]))
-
-
-def _strides_after_all(strides: Shape, sizes: Shape, axes: Sequence[int]) -> Shape:
-    left = list(axes)
-    while left:
-        left.sort(key=strides.__getitem__, reverse=True)
-        strides, left = _strides_after(strides, sizes, left[-_AXES_AT_ONCE:]), left[:-_AXES_AT_ONCE]
-    return strides
-
-
-def _takes_one_call(axes: Sequence[int]) -> bool:
-    return len(axes) <= _AXES_AT_ONCE and list(axes[:2]) != [0, 1]
-
-
 def _in_turn(
     plan: Plan, out: Tensor, x: Tensor, steps: list[tuple[int, Transform]], between: Shape
 ) -> Tensor:
@@ -67,49 +45,55 @@ def _in_turn(
     return out
 
 
-@serves("_fft_c2c")
+@serves("_fft_c2c", routines=("fft",))
 def complex_to_complex(plan: Plan, x: Tensor, axes: list[int], normalization: int, forward: bool) -> Tensor:
     require(x.dtype.kind == "complex", "the input is not complex")
     scale = _scale(x, axes, _lengths(x, axes), normalization)
-    out = plan.empty(x.sizes, x.dtype, _strides_after_all(x.strides, x.sizes, axes))
+    out = plan.empty(x.sizes, x.dtype, strides_after_all(x.strides, x.sizes, axes))
+    if fft_library.is_usable(plan, x):
+        return fft_library.complex_to_complex(plan, out, x, axes, forward, scale)
     steps = [(axis, Transform(x.sizes[axis], not forward, scale if axis == axes[0] else 1)) for axis in axes]
     return _in_turn(plan, out, x, steps, x.sizes)
 
 
-@serves("_fft_r2c")
+@serves("_fft_r2c", routines=("fft",))
 def real_to_complex(plan: Plan, x: Tensor, axes: list[int], normalization: int, onesided: bool) -> Tensor:
     require(x.dtype.kind == "real", "the input is not of a real floating-point dtype")
     scale = _scale(x, axes, _lengths(x, axes), normalization)
     *others, last = axes
-    sizes = _resized(x.sizes, last, x.sizes[last] // 2 + 1) if onesided else x.sizes
-    if _takes_one_call(axes):
-        strides = _strides_after(x.strides, sizes, axes)
+    sizes = resized(x.sizes, last, x.sizes[last] // 2 + 1) if onesided else x.sizes
+    if takes_one_call(axes):
+        strides = strides_after(x.strides, sizes, axes)
     elif onesided or x.sizes[last] <= 2:
-        strides = _strides_after_all(_strides_after(x.strides, sizes, [last]), sizes, others)
+        strides = strides_after_all(strides_after(x.strides, sizes, [last]), sizes, others)
     else:
         strides = dense_strides(sizes)
     out = plan.empty(sizes, DTYPES["ComplexHalf"] if x.dtype is HALF else working_dtype(x), strides)
+    if fft_library.is_usable(plan, x):
+        return fft_library.real_to_complex(plan, out, x, axes, scale)
     steps = [
         (axis, Transform(x.sizes[axis], False, scale if axis == last else 1)) for axis in (last, *others)
     ]
     return _in_turn(plan, out, x, steps, sizes)
 
 
-@serves("_fft_c2r")
+@serves("_fft_c2r", routines=("fft",))
 def complex_to_real(plan: Plan, x: Tensor, axes: list[int], normalization: int, length: int) -> Tensor:
     require(x.dtype.kind == "complex", "the input is not complex")
     *lengths, given = _lengths(x, axes)
     scale = _scale(x, axes, [*lengths, length], normalization)
     require(given > length // 2, "the input is too short for the signal")
     *others, last = axes
-    sizes = _resized(x.sizes, last, length)
-    if _takes_one_call(axes):
-        strides = _strides_after(dense_strides(x.sizes), sizes, axes)
+    sizes = resized(x.sizes, last, length)
+    if takes_one_call(axes):
+        strides = strides_after(dense_strides(x.sizes), sizes, axes)
     else:
-        strides = _strides_after(_strides_after_all(x.strides, x.sizes, others), sizes, [last])
-    x = x.narrow(last, 0, length // 2 + 1)
+        strides = strides_after(strides_after_all(x.strides, x.sizes, others), sizes, [last])
+    x, out = x.narrow(last, 0, length // 2 + 1), plan.empty(sizes, x.dtype.part, strides)
+    if fft_library.is_usable(plan, x):
+        return fft_library.complex_to_real(plan, out, x, axes, scale)
     steps = [
         *((axis, Transform(x.sizes[axis], True)) for axis in others),
         (last, Transform(length, True, scale)),
     ]
-    return _in_turn(plan, plan.empty(sizes, x.dtype.part, strides), x, steps, x.sizes)
+    return _in_turn(plan, out, x, steps, x.sizes)

@@ -18,7 +18,7 @@ from torchport.kernels.tensors import VECTOR_BYTES, Number, Tensor, Value, ceili
 _LARGEST = 2**31 - 1
 
 
-def _as_matrix(tensor: Tensor) -> Matrix | None:
+def as_matrix(tensor: Tensor) -> Matrix | None:
     """BLAS is column-major, so it sees each of our matrices as its transpose."""
     (_, rows, columns), (batch_stride, row_stride, column_stride) = tensor.sizes, tensor.strides
     if tensor.is_conj or tensor.is_neg or max(row_stride, column_stride) > _LARGEST:
@@ -81,7 +81,7 @@ def _by_library(
     may_use_tf32: bool = True,
 ) -> bool:
     """Whether a provider has taken the call. It computes the transpose, so the factors change places."""
-    (batches, rows, columns), a, b = out.sizes, _as_matrix(right), _as_matrix(left)
+    (batches, rows, columns), a, b = out.sizes, as_matrix(right), as_matrix(left)
     if a is None or b is None:
         return False
     problem = Gemm(
@@ -139,7 +139,7 @@ def matmul(
         return _in_tiles(plan, out, left, right, alpha, beta)
     if out.dtype is not dtype and not has_gemm(plan, dtype, float_result=True):
         return matmul(plan, out, dense(plan, left, dtype=FLOAT), dense(plan, right, dtype=FLOAT), alpha, beta)
-    left, right = (tensor if _as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
+    left, right = (tensor if as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
     result = out
     if pads:
         result, left, right = (
@@ -161,7 +161,7 @@ def subtract_product(plan: Plan, out: Tensor, left: Tensor, right: Tensor) -> No
     if out.strides[2] != 1:
         out, left, right = out.transposed, right.transposed, left.transposed
     if plan.target.has_provider(Gemm):
-        left, right = (tensor if _as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
+        left, right = (tensor if as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
         if _by_library(plan, out, left, right, -1, 1, None, may_use_tf32=False):
             return
     _in_tiles(plan, out, left, right, -1, 1)

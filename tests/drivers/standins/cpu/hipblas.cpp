@@ -100,3 +100,5 @@ hipblasStatus_t hipblasGemmEx_v2(hipblasHandle_t handle, hipblasOperation_t op_a
   return hipblasGemmStridedBatchedEx_v2(handle, op_a, op_b, m, n, k, alpha, a, type_a, lead_a, 0, b, type_b,
                                         lead_b, 0, beta, c, type_c, lead_c, 0, 1, compute, algorithm);
 }
+
+#include "hipblas_solvers.h"
