@@ -18,10 +18,12 @@ from typing import Any
 
 import torch
 import zoo_cases
+import zoo_libraries
 import zoo_low_precision
+import zoo_numerics
 from training_cases import Step, largest_kernels, timed, trainer
 
-CASES = zoo_cases.CASES | zoo_low_precision.CASES
+CASES = zoo_cases.CASES | zoo_libraries.CASES | zoo_numerics.CASES | zoo_low_precision.CASES
 SLOW_STEP = 0.25  # seconds. A turn ends after one such step, which dwarfs the cost of waking the process
 
 
