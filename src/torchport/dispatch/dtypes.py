@@ -13,7 +13,7 @@ _REFUSED = {
     """mm addmm bmm baddbmm addbmm mv addmv dot vdot convolution _convolution avg_pool2d avg_pool3d
     max_pool2d_with_indices max_pool3d_with_indices upsample_bilinear2d upsample_bicubic2d
     _upsample_bilinear2d_aa _upsample_bicubic2d_aa""": _INTEGERS,
-    "native_dropout_backward": (*_INTEGERS, torch.bool),
+    "native_dropout_backward": (*_INTEGERS, torch.bool, torch.cfloat, torch.cdouble),
     "igamma igammac angle histc": _16_BITS,
 }
 _ADDED = {
@@ -21,6 +21,7 @@ _ADDED = {
     div pow lerp reciprocal sum prod trace convolution _convolution convolution_backward""": (torch.chalf,),
     "round polygamma rrelu_with_noise torchvision::nms": (torch.half,),
     "abs trace": (torch.bool,),
+    "trace": _16_BITS,
     "histc": _INTEGERS,
 }
 if releases.since(2, 15):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchport.dispatch import dtypes, naming, planned, routes
+from torchport.dispatch.card.rules import Rule, When
 from torchport.dispatch.composites import binding
 from torchport.dispatch.routes import Last, Routes, has_kernel
 from torchport.dispatch.shim import Native
@@ -29,13 +30,14 @@ class Claim(NamedTuple):
     last: Last
     why: str
     traits: Traits
-    rule: str = ""
-    rule_is_for_determinism: bool = False
+    rule: str
+    rule_applies: When
 
 
 class Router:
-    def __init__(self, native: Native, capabilities: Capabilities) -> None:
+    def __init__(self, native: Native, capabilities: Capabilities, rules: Mapping[str, Rule]) -> None:
         self._native = native
+        self._rules = rules
         self._capabilities = capabilities
         self._of_extensions: set[str] = set()
         self._private: set[str] = set()
@@ -74,8 +76,9 @@ class Router:
     def _claim(self, op: str, layout: str, row: Routes) -> None:
         if row.last is Last.OWN:
             return
+        rule = None if layout else self._rules.get(op)
         # A wheel's own CUDA kernel must not stay reachable.
-        if row.last is Last.PARTS and not (row.planned or row.composite or has_kernel(op, "CUDA")):
+        if row.last is Last.PARTS and not (rule or row.planned or row.composite or has_kernel(op, "CUDA")):
             return
         if row.planned and row.planned.schema:
             planned.add(op, row.planned)
@@ -92,5 +95,7 @@ class Router:
             last=row.last,
             why=row.why,
             traits=routes.traits_of(op, layout),
+            rule=rule.define(op) if rule else "",
+            rule_applies=rule.when if rule else When.ALWAYS,
         )
         self._native.claim(op, claim)

@@ -2,7 +2,8 @@
 
 import torch
 
-from torchport.dispatch import naming, planned, shim
+from torchport import profiles
+from torchport.dispatch import card, naming, planned, shim
 from torchport.dispatch.router import Router
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError
@@ -19,6 +20,7 @@ from torchport.face.api import (
     parallel,
     pools,
     profiling,
+    refusals,
     sharing,
     streams,
     test_library,
@@ -51,6 +53,9 @@ def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Rec
 def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: Recorder) -> None:
     """What raises here stops the start. What is optional installs as a Feature."""
     is_cuda = settings.face == "cuda"
+    # With kernels of our own, as under --discrete, a call runs if they can do it.
+    has_rules = is_cuda and driver.capabilities.is_virtual and not driver.capabilities.runs_kernels
+    profile = profiles.load(settings.profile or profiles.DEFAULT) if has_rules else None
     native.install(settings.face, driver.platform.name if is_cuda else "XPU")
     native.limit_memory(settings.memory or 0)
     patching.refuse_other_cuda_calls()
@@ -61,7 +66,7 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     locator = observers.install(native, settings, recorder)
     graphs.install(native, driver, locator)
     planned.start(native, driver, settings)
-    router = Router(native, driver.capabilities)
+    router = Router(native, driver.capabilities, card.rules_of(profile) if profile else {})
     router.install(distributed.install(recorder, settings.check))
     foreign.install(router, is_virtual=not driver.capabilities.runs_nvidia_binaries)
     extensions.install(native, driver, settings, recorder, locator)
@@ -73,6 +78,8 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
         test_library.install(driver)
         jpeg = Feature("torchvision's JPEG operators", package="torchvision")
         jpeg.install_after_import("torchvision.io.image", lambda module: torchvision.install(router))
+    if profile:
+        refusals.install(profile)
     autograd.install()
     profiling.install(driver)
     if is_cuda and driver.capabilities.is_virtual and driver.platform.has_nvml:

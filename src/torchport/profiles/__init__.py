@@ -16,6 +16,8 @@ class Profile:
     version: str  # of that platform
     dnn_version: tuple[int, int, int]
     architecture: str  # as the drivers' tables of tunings name it
+    vendor: str  # "NVIDIA", "AMD" or "Intel"
+    float8: list[str] | None  # the dtypes that its matrix units multiply, if that is known
     properties: dict[str, int | str]  # as torch.cuda.get_device_properties names them
 
 
@@ -32,5 +34,7 @@ def load(name: str) -> Profile:
         data["version"],
         tuple(data["dnn_version"]),
         data["architecture"],
+        data["vendor"],
+        data["float8"],
         data["properties"],
     )

@@ -108,11 +108,14 @@ void start_copy(const void* data, size_t bytes, Site origin) {
 
 bool is_open(const void* data) { return around(reinterpret_cast<uintptr_t>(data)); }
 
+bool stop_watching(const void* data) {
+  Record* record = trusted(around(reinterpret_cast<uintptr_t>(data)));
+  if (record) record->watched = 0;
+  return record;
+}
+
 void reopen(const void* data, size_t bytes, Site origin) {
-  if (Record* open = trusted(around(reinterpret_cast<uintptr_t>(data)))) {
-    open->watched = 0;  // the copy changes bytes that stay unwritten
-    return;
-  }
+  if (stop_watching(data)) return;
   Record& record = add(data, bytes, origin);
   record.is_complete = false, record.watched = 0;
   std::memset(made_map(record), kWritten, bytes);

@@ -36,6 +36,10 @@ unsigned char* lend_map(const void* data);  // it lasts until the block is freed
 // Does this part of a map, laid out as the region is, have an unwritten byte?
 bool any_in(const unsigned char* map, const Region&);
 
+// Before a block gets values that its map will learn of late, or that count as unwritten. False if it is not
+// open.
+bool stop_watching(const void* data);
+
 // Gives a written block a map, for unwritten bytes that are about to be copied into it.
 void reopen(const void* data, size_t bytes, Site origin);
 

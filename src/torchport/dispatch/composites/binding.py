@@ -24,7 +24,7 @@ def _library() -> torch.library.Library:
     return torch.library.Library("torchport", "DEF")
 
 
-def _hidden_from_modes(function: Callable[..., Any]) -> Callable[..., Any]:
+def hidden_from_modes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Such as torch.set_default_device("cuda")."""
 
     def run(*arguments: object, **options: object) -> Any:
@@ -52,14 +52,22 @@ def call_private(op: str, *arguments: object) -> Any:
 def define(op: str, layout: str) -> str:
     """Answers the name of the new operator."""
     composite = COMPOSITES[op, layout]
+    function = composite.function if composite.above_autograd else hidden_from_modes(composite.function)
+    return define_like(
+        op, function, suffix=layout, draws="generator" in inspect.signature(composite.function).parameters
+    )
+
+
+def define_like(
+    op: str, function: Callable[..., Any], prefix: str = "", suffix: str = "", draws: bool = False
+) -> str:
     packet, _, overload = op.partition(".")
     schema = torch._C._get_schema(packet, overload)
-    name = op.removeprefix("aten::").replace("::", "_").replace(".", "_") + layout
+    name = prefix + op.removeprefix("aten::").replace("::", "_").replace(".", "_") + suffix
     arguments = str(schema).partition("(")[2].rpartition(") -> ")[0]
-    if "generator" in inspect.signature(composite.function).parameters and "Generator" not in arguments:
+    if draws and "Generator" not in arguments:
         arguments += ", Generator? generator=None"
     results = [f"{result.type}?" for result in schema.returns]
-    function = composite.function if composite.above_autograd else _hidden_from_modes(composite.function)
 
     def kernel(*given: object, **options: object) -> tuple[Any, ...]:
         try:

@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 namespace tp {
 namespace {
@@ -23,13 +24,24 @@ bool fits_a_fused_kernel(const at::Tensor& query, const at::Tensor& key, const a
          query.sym_size(3) == key.sym_size(3) && (is_half(query) || query.scalar_type() == c10::kFloat);
 }
 
+bool is_past_a_grid(const at::Tensor& query) {
+  const auto size = [&](int axis) { return query.sym_size(axis).maybe_as_int().value_or(0); };
+  return !query.is_nested() && query.dim() == 4 && std::max(size(0), size(1)) > 65535;
+}
+
 }  // namespace
 
 // One operator stands for all of the fused kernels, since each takes memory linear in the length.
 int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                         const std::optional<at::Tensor>& mask, double, bool is_causal, std::optional<double>,
-                         bool grouped) {
+                         const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                         std::optional<double> scale, bool grouped) {
   const at::Context& user = at::globalContext();
+  // See Note [The card's rules]. No other call can be refused.
+  if (!user.userEnabledMathSDP() || is_past_a_grid(query)) {
+    c10::Stack stack{query, key, value, mask, dropout, is_causal, scale, grouped};
+    if (const auto rule = c10::Dispatcher::singleton().findSchema({"torchport::rule__fused_sdp_choice", ""}))
+      rule->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  }
   const bool masked = mask && mask->defined();
   const bool wanted =
       user.userEnabledMemEfficientSDP() ||

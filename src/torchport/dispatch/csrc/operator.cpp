@@ -64,6 +64,11 @@ std::optional<c10::ScalarType> widen(std::span<IValue> arguments, Widens when) {
   return type;
 }
 
+bool holds(When when, c10::ArrayRef<IValue> arguments) {
+  if (when == When::kIfDeterministic) return at::globalContext().deterministicAlgorithms();
+  return when == When::kAlways || c10::isReducedFloatingType(arguments[0].toTensor().scalar_type());
+}
+
 bool is_mask(const at::Tensor& index) {
   return index.scalar_type() == c10::kBool || index.scalar_type() == c10::kByte;
 }
@@ -166,8 +171,7 @@ Accesses Operator::accesses_of(const IValue* arguments, c10::ArrayRef<IValue> re
 // A rule may call its own operator, which then takes the routes after it.
 bool Operator::run_rule(c10::Stack& stack) {
   static thread_local const Operator* ruled = nullptr;
-  if (ruled == this || (routes_.rule_is_for_determinism && !at::globalContext().deterministicAlgorithms()))
-    return false;
+  if (ruled == this || !holds(routes_.rule_applies, arguments_on(stack))) return false;
   if (!prepared_) prepare();
   const auto restore = c10::make_scope_exit([outer = std::exchange(ruled, this)] { ruled = outer; });
   std::string unused;

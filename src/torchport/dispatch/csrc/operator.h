@@ -29,6 +29,8 @@ struct Traits {
 
 TP_ENUM(Last, kCpu, kAsIs, kRefusal, kParts, kRuntime, kOwn)  // see dispatch/routes.py
 
+TP_ENUM(When, kAlways, kIfDeterministic, kIfNarrow)  // see dispatch/card/rules.py
+
 // A row of the route table, to be installed.
 struct Claim {
   c10::DispatchKey cpu_key = c10::DispatchKey::CPU;  // or that of a sparse or nested layout
@@ -39,9 +41,9 @@ struct Claim {
   std::string why;  // of a refusal, or that no route comes before the CPU
   Traits traits;
   std::string rule;  // an operator like those, which comes first: see Note [The card's rules]
-  bool rule_is_for_determinism = false;
+  When rule_applies = When::kAlways;
   TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, composite, cpu_composite, last, why,
-            traits, rule, rule_is_for_determinism)
+            traits, rule, rule_applies)
 };
 
 class Operator;

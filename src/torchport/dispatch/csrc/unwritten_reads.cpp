@@ -119,8 +119,15 @@ class UnwrittenReads : public CallChecker {
       if (role == kComputed || role == kPicked)
         for_each_tracked(arguments[i], [&](const at::Tensor& tensor) { check(op.name(), tensor, role); });
     }
+    const bool moves = runs && roles.moves() && !accumulates;
+    for (size_t i = 0; i < arguments.size() && moves; i++)
+      if (roles.written[i])
+        for_each_tracked(arguments[i], [](const at::Tensor& tensor) {
+          Lock lock;
+          unwritten::stop_watching(tensor.storage().data());
+        });
     serve(op, stack);
-    if (runs && roles.moves() && !accumulates && move_maps(op, roles, arguments, stack.back())) return;
+    if (moves && move_maps(op, roles, arguments, stack.back())) return;
     Lock lock;
     for (size_t i = 0; i < arguments.size(); i++) {
       for_each_tracked(arguments[i], [&](const at::Tensor& tensor) {

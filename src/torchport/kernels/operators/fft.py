@@ -7,10 +7,15 @@ from torchport.kernels.declines import require
 from torchport.kernels.dtypes import DTYPES, HALF, DType
 from torchport.kernels.generators.fft import Transform, fft, working_dtype
 from torchport.kernels.operators import fft_library
-from torchport.kernels.operators.fft_library import resized, strides_after, strides_after_all, takes_one_call
+from torchport.kernels.operators.fft_library import (
+    resized,
+    strides_after_all,
+    strides_from_real,
+    strides_to_real,
+)
 from torchport.kernels.plan import Plan
 from torchport.kernels.registry import serves
-from torchport.kernels.tensors import Shape, Tensor, dense_strides
+from torchport.kernels.tensors import Shape, Tensor
 
 
 def _scale(x: Tensor, axes: Sequence[int], lengths: Sequence[int], normalization: int) -> float:
@@ -62,12 +67,7 @@ def real_to_complex(plan: Plan, x: Tensor, axes: list[int], normalization: int, 
     scale = _scale(x, axes, _lengths(x, axes), normalization)
     *others, last = axes
     sizes = resized(x.sizes, last, x.sizes[last] // 2 + 1) if onesided else x.sizes
-    if takes_one_call(axes):
-        strides = strides_after(x.strides, sizes, axes)
-    elif onesided or x.sizes[last] <= 2:
-        strides = strides_after_all(strides_after(x.strides, sizes, [last]), sizes, others)
-    else:
-        strides = dense_strides(sizes)
+    strides = strides_from_real(x.strides, sizes, axes, onesided)
     out = plan.empty(sizes, DTYPES["ComplexHalf"] if x.dtype is HALF else working_dtype(x), strides)
     if fft_library.is_usable(plan, x):
         return fft_library.real_to_complex(plan, out, x, axes, scale)
@@ -85,10 +85,7 @@ def complex_to_real(plan: Plan, x: Tensor, axes: list[int], normalization: int, 
     require(given > length // 2, "the input is too short for the signal")
     *others, last = axes
     sizes = resized(x.sizes, last, length)
-    if takes_one_call(axes):
-        strides = strides_after(dense_strides(x.sizes), sizes, axes)
-    else:
-        strides = strides_after(strides_after_all(x.strides, x.sizes, others), sizes, [last])
+    strides = strides_to_real(x.strides, x.sizes, axes, length)
     x, out = x.narrow(last, 0, length // 2 + 1), plan.empty(sizes, x.dtype.part, strides)
     if fft_library.is_usable(plan, x):
         return fft_library.complex_to_real(plan, out, x, axes, scale)

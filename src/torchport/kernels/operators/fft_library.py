@@ -138,3 +138,21 @@ def complex_to_real(plan: Plan, out: Tensor, x: Tensor, axes: list[int], scale: 
 
     _mirror(plan, "fft_edges", "plus({here}, {opposite})", edges(half), edges(x), axes[:-1], scale / 2)
     return _scale(plan, out, _call(plan, FftKind.TO_REAL, half, axes, out.sizes, out), 1)
+
+
+def strides_from_real(strides: Shape, sizes: Shape, axes: Sequence[int], onesided: bool) -> Shape:
+    """Of a result of these sizes, from its input's strides."""
+    *others, last = axes
+    if takes_one_call(axes):
+        return strides_after(strides, sizes, axes)
+    if onesided or sizes[last] <= 2:
+        return strides_after_all(strides_after(strides, sizes, [last]), sizes, others)
+    return dense_strides(sizes)
+
+
+def strides_to_real(strides: Shape, sizes: Shape, axes: Sequence[int], length: int) -> Shape:
+    """Of the result, from its input's strides and sizes."""
+    *others, last = axes
+    if takes_one_call(axes):
+        return strides_after(dense_strides(sizes), resized(sizes, last, length), axes)
+    return strides_after(strides_after_all(strides, sizes, others), resized(sizes, last, length), [last])

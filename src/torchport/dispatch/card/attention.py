@@ -1,0 +1,80 @@
+"""Which of the card's fused attention kernels take a call, and the sizes that their launches allow."""
+
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend
+
+from torchport.dispatch import releases
+from torchport.dispatch.card.rules import Call, Rule
+from torchport.profiles import Profile
+
+_MOST_BLOCKS = 65535  # along a grid's second and third axis
+_16_BITS = torch.half, torch.bfloat16
+
+
+def takes(backend: SDPBackend, call: Any, profile: Profile) -> bool:
+    """Beyond what every fused kernel asks: see csrc/attention.cpp. `call` may be an SDPAParams."""
+    if profile.vendor == "Intel":
+        return True
+    query, key, is_amd = call.query, call.key, profile.vendor == "AMD"
+    widths = query.size(-1), call.value.size(-1)
+    if backend == SDPBackend.FLASH_ATTENTION:
+        is_square = not call.is_causal or query.size(2) == key.size(2)
+        fits = widths[0] == widths[1] and widths[0] <= (512 if is_amd else 256)
+        return bool(query.dtype in _16_BITS and call.attn_mask is None and fits and is_square)
+    if backend == SDPBackend.EFFICIENT_ATTENTION:
+        takes_groups = releases.since(2, 12) and not is_amd
+        is_aligned = all(width * query.itemsize % 16 == 0 for width in widths)
+        return bool(is_aligned and (takes_groups or query.size(1) == key.size(1)))
+    fits = all(width % 8 == 0 and width <= 256 for width in widths)
+    return bool(not is_amd and query.dtype in _16_BITS and fits and key.size(2) != 1)
+
+
+def install(profile: Profile) -> None:
+    def refuse(call: Call) -> None:
+        query = call.query
+        if any(
+            each.is_nested or each.dim() != 4 or not each.numel() for each in (query, call.key, call.value)
+        ):
+            return
+        backend = _choose(call, profile)
+        if backend is None:
+            raise RuntimeError("No available kernel. Aborting execution.")
+        if type(query) is not torch.Tensor:  # a tracer's, which launches nothing
+            return
+        batch, heads = query.shape[:2]
+        is_efficient = backend == SDPBackend.EFFICIENT_ATTENTION
+        if is_efficient and batch > _MOST_BLOCKS and call.dropout_p:
+            raise RuntimeError(
+                "Efficient attention cannot produce valid seed and offset outputs when the batch size "
+                f"exceeds ({_MOST_BLOCKS})."
+            )
+        blocks = heads if is_efficient else max(batch, heads)  # the efficient kernel goes by parts of a batch
+        if profile.vendor == "NVIDIA" and backend != SDPBackend.MATH and blocks > _MOST_BLOCKS:
+            raise torch.AcceleratorError(
+                f"CUDA error: invalid argument: the kernel of {backend.name} takes at most {_MOST_BLOCKS} "
+                f"{'heads' if blocks == heads else 'sequences'}, and was given {blocks}. Split the call."
+            )
+
+    Rule(refuse).define("aten::_fused_sdp_choice")
+
+
+def _choose(call: Call, profile: Profile) -> SDPBackend | None:
+    switches: Any = torch.backends.cuda
+    is_on = {
+        SDPBackend.FLASH_ATTENTION: switches.flash_sdp_enabled(),
+        SDPBackend.EFFICIENT_ATTENTION: switches.mem_efficient_sdp_enabled(),
+        SDPBackend.MATH: switches.math_sdp_enabled(),
+        SDPBackend.CUDNN_ATTENTION: switches.cudnn_sdp_enabled(),
+    }
+    tensors = call.query, call.key, call.value
+    can_fuse = call.query.dtype in (*_16_BITS, torch.float) and all(
+        each.stride(-1) == 1 and each.size(0) == call.query.size(0) for each in tensors
+    )
+    for backend in map(SDPBackend, torch._C._get_sdp_priority_order()):
+        if is_on.get(backend) and (
+            backend == SDPBackend.MATH or (can_fuse and takes(backend, call, profile))
+        ):
+            return backend
+    return None
