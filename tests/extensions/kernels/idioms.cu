@@ -134,6 +134,18 @@ CASE(undefined_values_are_discarded_or_copied) {
   cudaFree(from);
 }
 
+__global__ void double_in_place(float* values, int count) {
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  const float value = values[min(index, count - 1)];
+  __syncwarp();
+  if (index < count) values[index] = 2 * value;
+}
+CASE(a_clamped_load_is_discarded) {
+  Buffer<float> values(std::vector<float>(70, 1));
+  double_in_place<<<3, 64>>>(values, 70);
+  REQUIRE(values.read() == std::vector<float>(70, 2));
+}
+
 KERNEL_CASE(absent_lanes_are_discarded, 1, 20) {
   int sum = 1;
   for (int step = 16; step; step /= 2)

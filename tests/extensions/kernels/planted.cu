@@ -179,6 +179,12 @@ KERNEL(shift_in_place) {
 }
 PAIR(shift_in_place, 1, 64, 0)
 
+KERNEL(flag_of_a_later_block) {
+  if (blockIdx.x == 1 - kSound) *x = 5;
+  if (blockIdx.x == 0) *y = *x == 5;  // finds: global-race flag_of_a_later_block
+}
+PAIR(flag_of_a_later_block, 2, 1, 0)
+
 KERNEL(block_forgotten) {
   y[kSound * blockIdx.x * 32 + threadIdx.x] = x[blockIdx.x * 32 + threadIdx.x];  // finds: global-race block_forgotten
 }

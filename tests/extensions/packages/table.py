@@ -1,6 +1,6 @@
 """Builds real extensions unedited, runs their GPU tests, and prints a row for each.
 
-python tests/extensions/packages/table.py CORPUS WORK [NAME...] [--driver D | --target ARCH]
+python tests/extensions/packages/table.py CORPUS WORK [NAME...] [--driver D | --target ARCH] [--check]
 
 What WORK holds already is not built again. torchsort's tests need the package fast_soft_sort on PYTHONPATH.
 """
@@ -71,7 +71,7 @@ def logged(command: list, log: Path, **options) -> str:
     return next((line.strip() for line in lines if re.search(r"\berror\b|Error:", line)), lines[-1])[:300]
 
 
-def build_and_test(name: str, source: Path, work: Path, driver: str) -> str:
+def build_and_test(name: str, source: Path, work: Path, driver: str, check: bool = False) -> str:
     package, site, copy = PACKAGES[name], work / "site" / name, work / name
     environment = os.environ | package.environment
     run = [*TORCHPORT, "run", "--driver", driver]
@@ -104,7 +104,7 @@ def build_and_test(name: str, source: Path, work: Path, driver: str) -> str:
         "--noconftest",
     ]
     logged(
-        [*run, "--report", report, *pytest, "--import-mode=importlib", *package.tests],
+        [*run, *["--check"] * check, "--report", report, *pytest, "--import-mode=importlib", *package.tests],
         log,
         cwd=tests,
         env=environment,
@@ -112,8 +112,9 @@ def build_and_test(name: str, source: Path, work: Path, driver: str) -> str:
     summary = re.findall(r"^(\d+ \w+.*?) in [\d.]+s", log.read_text(errors="replace"), re.MULTILINE) or [
         "crashed"
     ]
-    launches = json.loads(report.read_text())["ops"]["extension"] if report.exists() else 0
-    return f"{summary[-1]}; {launches} launches"
+    written = json.loads(report.read_text()) if report.exists() else {"ops": {"extension": 0}, "findings": []}
+    found = (f"{each['rule']} at {Path(each['file']).name}:{each['line']}" for each in written["findings"])
+    return "; ".join([summary[-1], f"{written['ops']['extension']} launches", *found])
 
 
 def cross_compile(name: str, source: Path, work: Path, target: str) -> str:
@@ -132,12 +133,17 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--driver", default="host")
     parser.add_argument("--target")
+    parser.add_argument("--check", action="store_true")
     options = parser.parse_intermixed_args()
     work = options.work.absolute()
     work.mkdir(parents=True, exist_ok=True)
     for name in options.names or PACKAGES:
-        act, how = (cross_compile, options.target) if options.target else (build_and_test, options.driver)
-        print(f"| {name} | {act(name, options.corpus / name, work, how)} |", flush=True)
+        source = options.corpus / name
+        if options.target:
+            row = cross_compile(name, source, work, options.target)
+        else:
+            row = build_and_test(name, source, work, options.driver, options.check)
+        print(f"| {name} | {row} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def _make(packed: bytes, library: str, extra: list[str], path: Path) -> None:
     is_first_format = settings["format"] == 1
     flags = [*settings["flags"], *_FLAGS, *extra]
     if not is_first_format:
-        flags += ["-fno-builtin-printf", *(_FOR_CLANG if cxx.is_clang() else _FOR_GCC)]
+        flags += ["-fno-builtin-printf", "-fno-plt", *(_FOR_CLANG if cxx.is_clang() else _FOR_GCC)]
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         text, assembly, script = (Path(work, name) for name in ("unit.ii", "unit.s", "unit.map"))
         text.write_bytes(source.replace(_UNCHECKED, _UNCHECKED.replace(b"false", b"true"), 1))

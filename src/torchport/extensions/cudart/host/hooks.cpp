@@ -12,8 +12,10 @@ using namespace __tp;
   Access { (const char*)(address), bytes, Kind::kind, TP_CALLER, __VA_ARGS__ }
 
 #define TP_SIZE(bytes, shift)                                                                                \
-  void __tp_read##bytes(const char* address) { TP_INSPECT(watch<shift, Kind::kRead>(address, TP_CALLER)); }  \
-  void __tp_write##bytes(const char* address) {                                                              \
+  [[gnu::flatten]] void __tp_read##bytes(const char* address) {                                              \
+    TP_INSPECT(watch<shift, Kind::kRead>(address, TP_CALLER));                                               \
+  }                                                                                                          \
+  [[gnu::flatten]] void __tp_write##bytes(const char* address) {                                             \
     TP_INSPECT(watch<shift, Kind::kWrite>(address, TP_CALLER));                                              \
   }                                                                                                          \
   void __tp_unaligned_read##bytes(void* address) { TP_INSPECT(access(TP_ACCESS(address, bytes, kRead))); }   \
@@ -121,8 +123,8 @@ void __tp_handle_type_mismatch_v1(const TypeCheck* check, const char* address) {
 }
 
 void* __tp_memmove(void* to, const void* from, size_t bytes) {
-  TP_INSPECT(access(TP_ACCESS(from, bytes, kRead)));
   TP_INSPECT(access(TP_ACCESS(to, bytes, kWrite)));
+  TP_INSPECT(access(TP_ACCESS(from, bytes, kRead)));  // last, as the compiler has it
   return std::memmove(to, from, bytes);
 }
 void* __tp_memset(void* to, int value, size_t bytes) {
@@ -161,7 +163,6 @@ void note_warp_barrier() { TP_INSPECT(arrive_at_warp_barrier()); }
 void note_outside_mask() { TP_INSPECT(report_outside_mask(TP_CALLER)); }
 unsigned long long note_shuffle(unsigned source) { return inspector->read_lane(source, TP_CALLER); }
 void note_fence(bool across_blocks) { TP_INSPECT(fence(across_blocks)); }
-void note_end_of_kernel() { TP_INSPECT(reach_end()); }
 
 void note_atomic(const void* address, size_t bytes, Atomic atomic) {
   const Kind kind = atomic == Atomic::kSum    ? Kind::kSum

@@ -42,6 +42,18 @@ struct Race {
   Side later, earlier;
   bool is_shared, is_same_warp;
   Order order;
+  Region::Run bytes;
+};
+
+// Global memory that an instruction reads while some thread writes it.
+struct Contested {
+  static constexpr size_t kMaxPlaces = 4096;
+  struct Place {
+    Race::Side writer;
+    std::string bytes;  // that a trial's other threads read there
+  };
+  std::map<char*, Place> places;
+  bool is_complete() const { return places.size() < kMaxPlaces; }
 };
 
 // The reads of undefined values by one instruction. See Note [Trials].
@@ -55,8 +67,10 @@ struct Doubt {
 
 struct Trial {
   std::set<const void*> suspects;  // these read `pattern` for an undefined byte, and all others 0
-  unsigned char pattern;
-  uint64_t max_steps;
+  unsigned char pattern = 0;
+  const void* racing_read = nullptr;
+  const Contested* contested = nullptr;  // by that read
+  uint64_t max_steps = 0;
   unsigned char filler(const void* instruction) const { return suspects.count(instruction) ? pattern : 0; }
 };
 
@@ -92,12 +106,14 @@ class Inspection {
   std::vector<Finding> findings;
   std::vector<Finding> word_overruns;  // reads past a tensor's end that stay in its last aligned word
   std::map<std::tuple<const void*, const void*, Order>, Race> races;
+  std::map<const void*, Contested> contested;
   std::map<const void*, Doubt> doubts;
   std::set<const void*> seeds, guards;  // reads that a compare-and-swap of theirs follows, or another atomic
 
  private:
   void judge_races();   // in races.cpp
-  void judge_doubts();  // in trials.cpp
+  void judge_doubts();  // in trials.cpp, as is the next
+  bool is_discarded(const void* racing_read);
   bool is_among(const void* instruction, const std::set<const void*>&) const;
   bool has_errors() const;
 

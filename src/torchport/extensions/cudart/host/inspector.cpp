@@ -78,16 +78,20 @@ Inspector::~Inspector() {
   inspector = nullptr;
 }
 
-__attribute__((noinline)) void Inspector::check_range(const Access& range) {
+void Inspector::check_value(const char* address, size_t bytes, Kind kind, const void* instruction) {
+  check_range({address, bytes, kind, instruction, std::min<size_t>(bytes, 8)});
+}
+
+void Inspector::check_range(const Access& range) {
   if (range.bytes % kWidestAccess == 0 && uintptr_t(range.address) % kWidestAccess &&
       (range.bytes > kWidestAccess || range.alignment > 1) && !is_own(range.address) && region_of(range))
     inspection_.needs_alignments = true;
   access(range);
 }
 
-void Inspector::access(Access access) {
+void Inspector::access(const Access& access) {
   if (!access.bytes || is_own(access.address)) return;
-  if (!is_read(access.kind)) settle_write();
+  if (!is_read(access.kind) || !disguised_.empty()) settle_write();
   if (++inspection_.steps > max_steps_) abandon(cudaErrorLaunchTimeout, "");
   Page* page = recent(access.address);
   Region* region = nullptr;
@@ -101,6 +105,7 @@ void Inspector::access(Access access) {
     page->fit(next, bytes, inspection_.arena);
     if (access.loads && page->written_before) unwritten += count_unwritten(*page, next, bytes, access);
     check(*page, next, bytes, access);
+    if (inspection_.trial && inspection_.trial->contested) disguise_contested(*page, access);
     next += bytes;
   }
   if (unwritten) doubt_unwritten(access, page->space, unwritten == access.bytes);

@@ -24,15 +24,15 @@ class Inspector {
   // inspector.cpp: where an access goes
   template <unsigned kShift, Kind kKind>
   void watch(const char* address, const void* instruction);
-  void access(Access);
+  void access(const Access&);
   void check_range(const Access&);
   void check_alignment(const char* address, size_t alignment, bool is_member, const void* instruction);
   void own(Range stacks, Range fibers) { own_[0] = stacks, own_[1] = fibers; }
   Inspection& inspection() { return inspection_; }
 
   // races.cpp
-  void update(Access);
-  void swap(Access, uint64_t expected, uint64_t value);
+  void update(Access&&);
+  void swap(const Access&, uint64_t expected, uint64_t value);
   void narrow_scope() { threads_[thread()].has_block_scope = true; }
   void fence(bool across_blocks);
   void begin_copy(const char* to, const char* from, size_t bytes, size_t alignment, const void* instruction);
@@ -43,7 +43,7 @@ class Inspector {
   void begin_block(uint64_t block);
   void pass_turn(bool is_idle);
   void arrive_at_barrier(Place place) { threads_[thread()].barrier = place; }
-  void reach_end() { ended_[thread()] = true; }
+  void leave_early() { has_returned_[thread()] = true; }
   void pass_barrier();
   void pass_grid_barrier() { inspection_.timeline.grid_barrier = inspection_.timeline.tick(); }
   void arrive_at_warp_barrier() { waves_[wave()].syncing |= core.fiber->bit; }
@@ -68,13 +68,17 @@ class Inspector {
     Lanes syncing = 0, synced = 0;  // the lanes at a __syncwarp, and those that have just left it
   };
 
-  static unsigned thread() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+  __TP_INLINE static unsigned thread() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  }
   unsigned wave() const { return thread() / inspection_.grid.card.wave_lanes; }
   static bool may_hold_pointer(const char* address, size_t bytes);
-  Page*& recent(const char* address) {
-    return recent_pages_[uintptr_t(address) / Page::kBytes * 0x9e3779b97f4a7c15 >> 53];
+  __TP_INLINE Page*& recent(const char* address) {
+    return recent_pages_[(uintptr_t(address) / Page::kBytes ^
+                          uintptr_t(address) / Page::kBytes / kRecentPages) %
+                         kRecentPages];
   }
-  uint16_t& step_of(const void* instruction) {
+  __TP_INLINE uint16_t& step_of(const void* instruction) {
     return instruction_steps_[(uintptr_t(instruction) - 1) / 4 % kTimedInstructions];
   }
   bool once(const char* rule, const void* instruction) { return reported_.emplace(rule, instruction).second; }
@@ -82,6 +86,7 @@ class Inspector {
   template <Kind kKind>
   bool record_quickly(Page&, unsigned cell, const void* instruction);
 
+  [[gnu::noinline]] void check_value(const char* address, size_t bytes, Kind, const void* instruction);
   Region* region_of(const Access&);
   Region* shared_variable_near(const char* address);
   Region* global_region_of(const Access&);
@@ -93,7 +98,9 @@ class Inspector {
   void check(Page&, const char* first, size_t bytes, const Access&);
   size_t count_unwritten(Page&, const char* first, size_t bytes, const Access&);
   void doubt_unwritten(const Access&, Space, bool is_whole);
-  void compare(Use earlier, Use now, const Access&, const Page&, bool may_be_idle);
+  void disguise_contested(Page&, const Access&);
+  void drop_disguise();
+  void compare(Use earlier, Use now, const Access&, const Page&, unsigned cell, bool may_be_idle);
   void note_lead_up(const Access&, std::set<const void*>& reads);
   void settle_write();
   void report(const Race&);
@@ -120,10 +127,12 @@ class Inspector {
   const char* doubtful_address_ = nullptr;
   std::string doubtful_bytes_;
 
+  std::vector<std::pair<char*, std::string>> disguised_;  // with their true bytes
+
   std::vector<Thread> threads_;
   uint64_t polls_ = 0;
   bool has_copied_ = false;
-  bool ended_[1024] = {};
+  bool has_returned_[1024] = {};
   Lockstep waves_[32];
   // Counts of shared accesses since the barrier, which tell the later of two that race.
   uint16_t thread_steps_[1024] = {}, instruction_steps_[kTimedInstructions] = {};
@@ -164,7 +173,7 @@ __TP_INLINE void Inspector::watch(const char* address, const void* instruction) 
              record_quickly<kKind>(page, uintptr_t(address) % Page::kBytes >> kShift, instruction)) {
     return;
   }
-  check_range({address, kBytes, kKind, instruction, std::min<size_t>(kBytes, 8)});
+  check_value(address, kBytes, kKind, instruction);
 }
 
 template <Kind kKind>

@@ -12,7 +12,7 @@ void Inspector::begin_block(uint64_t block) {
   settle_write();
   ordering_.begin_block(block);
   for (auto& [data, variable] : shared_) variable.clear();
-  std::fill_n(ended_, threads_.size(), false);
+  std::fill_n(has_returned_, threads_.size(), false);
   std::fill_n(thread_steps_, threads_.size(), 0);
   if (std::exchange(has_copied_, false))
     for (Thread& each : threads_) each.copies.clear();
@@ -38,7 +38,7 @@ void Inspector::pass_barrier() {
            (each.barrier.file == place.file || !std::strcmp(each.barrier.file, place.file));
   };
   const auto stray = std::find_if(threads_.begin(), threads_.end(), [&](auto& each) {
-    return each.barrier.file ? !is_there(each) : ended_[&each - threads_.data()];
+    return each.barrier.file ? !is_there(each) : !has_returned_[&each - threads_.data()];
   });
   if (stray != threads_.end() && once("divergent-barrier", place.file + place.line))
     inspection_.findings.push_back(

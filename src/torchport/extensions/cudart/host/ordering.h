@@ -57,17 +57,17 @@ class Ordering {
   uint32_t acquired(unsigned thread) const {
     return std::max({acquired_, warps_[thread >> lane_bits_].acquired, threads_[thread].acquired});
   }
-  bool is_in_block(Use use) const {
+  __TP_INLINE bool is_in_block(Use use) const {
     return use.time() >= turn_ || (use.time() >= start_ && timeline_.block_at(use.time()) == block_);
   }
   bool is_same_warp(unsigned a, unsigned b) const { return (a ^ b) >> lane_bits_ == 0; }
 
   // The commonest cases of kPromised, which are all of them as long as `has_only_barriers`.
-  bool plainly_precedes(Use use, unsigned thread) const {
+  __TP_INLINE bool plainly_precedes(Use use, unsigned thread) const {
     return !use || (use.time() >= turn_ && (use.time() < barrier_ || use.thread() == thread));
   }
   bool has_only_barriers() const { return has_only_barriers_; }
-  Order of(Use use, unsigned thread) const {
+  __TP_INLINE Order of(Use use, unsigned thread) const {
     return plainly_precedes(use, thread) ? Order::kPromised : work_out(use, thread);
   }
 

@@ -7,6 +7,11 @@ namespace {
 
 constexpr size_t kMaxRacesKept = 4096, kMaxRacesReported = 32;
 
+__TP_INLINE bool are_atomic(Use a, Use b) {
+  return is_atomic(a.kind()) && is_atomic(b.kind()) && a.kind() != Kind::kBlockAtomic &&
+         b.kind() != Kind::kBlockAtomic;
+}
+
 bool is_overwrite(const Race& race) { return !is_read(race.later.kind) && !is_read(race.earlier.kind); }
 bool has_side(const Race& race, Kind kind) { return race.later.kind == kind || race.earlier.kind == kind; }
 const void* read_of(const Race& race) {
@@ -72,13 +77,16 @@ void Inspector::check(Page& page, const char* first, size_t bytes, const Access&
     const bool may_be_idle = kind == Kind::kWrite && (!is_shared || page.is_written(cell));
     for (const Slot slot : {kWriteSlot, kUpdateSlot, kOtherUpdateSlot}) {
       if (const Use write = page.slots[slot][cell]) {
-        compare(write, now, access, page, may_be_idle);
+        if (!are_atomic(write, now) &&
+            (write.kind() == Kind::kCopy || !ordering_.plainly_precedes(write, me)))
+          compare(write, now, access, page, cell, may_be_idle);
         if (write.thread() != me || !ordering_.is_in_block(write)) seen = std::max(seen, write.time());
       }
     }
     for (const Slot slot : {kReadSlot, kOtherReadSlot})
-      if (const Use read = page.slots[slot][cell]; read && !is_read(kind))
-        compare(read, now, access, page, may_be_idle);
+      if (const Use read = page.slots[slot][cell];
+          !is_read(kind) && !ordering_.plainly_precedes(read, me) && !are_atomic(read, now))
+        compare(read, now, access, page, cell, may_be_idle);
     Slot slot = kind == Kind::kWrite ? kWriteSlot : is_read(kind) ? kReadSlot : kUpdateSlot;
     if (slot != kWriteSlot && ordering_.of(page.slots[slot][cell], me) != Order::kPromised)
       slot = Slot(slot + 1);
@@ -87,11 +95,9 @@ void Inspector::check(Page& page, const char* first, size_t bytes, const Access&
   if (seen && access.loads && is_atomic(kind)) ordering_.acquire(me, seen);
 }
 
-void Inspector::compare(Use earlier, Use now, const Access& access, const Page& page, bool may_be_idle) {
-  if (is_atomic(earlier.kind()) && is_atomic(now.kind()) &&
-      ((earlier.kind() != Kind::kBlockAtomic && now.kind() != Kind::kBlockAtomic) ||
-       ordering_.is_in_block(earlier)))
-    return;
+void Inspector::compare(Use earlier, Use now, const Access& access, const Page& page, unsigned cell,
+                        bool may_be_idle) {
+  if (is_atomic(earlier.kind()) && is_atomic(now.kind()) && ordering_.is_in_block(earlier)) return;
   const bool is_copying = earlier.kind() == Kind::kCopy, is_shared = page.space == Space::kShared;
   // Whoever draws the last ticket may reset the counter.
   if (!is_shared && now.kind() == Kind::kWrite && is_atomic(earlier.kind()) &&
@@ -101,12 +107,14 @@ void Inspector::compare(Use earlier, Use now, const Access& access, const Page& 
   // A load from global memory whose value is shuffled is over by then.
   if (order == Order::kPromised || (order == Order::kInPractice && !is_shared && is_read(earlier.kind())))
     return;
-  Race race{{now.instruction(code_), now.kind(), ordering_.block(), now.thread()},
-            {earlier.instruction(code_), earlier.kind(), inspection_.timeline.block_at(earlier.time()),
-             earlier.thread()},
-            is_shared,
-            ordering_.is_same_warp(earlier.thread(), now.thread()),
-            order};
+  Race race{
+      {now.instruction(code_), now.kind(), ordering_.block(), now.thread()},
+      {earlier.instruction(code_), earlier.kind(), inspection_.timeline.block_at(earlier.time()),
+       earlier.thread()},
+      is_shared,
+      ordering_.is_same_warp(earlier.thread(), now.thread()),
+      order,
+      {page.data - uintptr_t(page.data) % Page::kBytes + (cell << page.shift), size_t{1} << page.shift}};
   if (is_shared && !is_copying && thread_steps_[now.thread()] < step_of(race.earlier.instruction) &&
       race.later.instruction != race.earlier.instruction)
     std::swap(race.later, race.earlier);
@@ -118,6 +126,7 @@ void Inspector::compare(Use earlier, Use now, const Access& access, const Page& 
 
 // Many threads may store the value that is there already.
 void Inspector::settle_write() {
+  drop_disguise();
   if (!doubtful_address_) return;
   if (std::memcmp(std::exchange(doubtful_address_, nullptr), doubtful_bytes_.data(), doubtful_bytes_.size()))
     for (const Race& race : doubtful_races_) report(race);
@@ -127,6 +136,11 @@ void Inspector::settle_write() {
 void Inspector::report(const Race& race) {
   if (inspection_.races.size() < kMaxRacesKept)
     inspection_.races.try_emplace({race.later.instruction, race.earlier.instruction, race.order}, race);
+  if (race.is_shared || is_overwrite(race)) return;
+  if (Contested& contested = inspection_.contested[read_of(race)]; contested.is_complete())
+    contested.places.emplace(race.bytes.first,
+                             Contested::Place{is_read(race.later.kind) ? race.earlier : race.later,
+                                              std::string(race.bytes.second, 0)});
 }
 
 // Adds the instructions by which this thread has just read what it now updates.
@@ -139,7 +153,7 @@ void Inspector::note_lead_up(const Access& update, std::set<const void*>& reads)
       reads.insert(read.instruction(code_));
 }
 
-void Inspector::update(Access atomic) {
+void Inspector::update(Access&& atomic) {
   if (is_own(atomic.address)) return;
   if (std::exchange(threads_[thread()].has_block_scope, false) && !is_read(atomic.kind))
     atomic.kind = Kind::kBlockAtomic;
@@ -149,7 +163,7 @@ void Inspector::update(Access atomic) {
 }
 
 // It writes only the bytes that it changes, as the others may be the neighbours of a narrow value.
-void Inspector::swap(Access word, uint64_t expected, uint64_t value) {
+void Inspector::swap(const Access& word, uint64_t expected, uint64_t value) {
   pass_turn(false);
   note_lead_up(word, inspection_.seeds);
   if (last_stray_read_.first == word.address) inspection_.seeds.insert(last_stray_read_.second);
@@ -217,6 +231,7 @@ void Inspection::judge_races() {
   for (Race& race : left) {
     // A loop of compare-and-swap may start from any guess.
     if (!is_overwrite(race) && is_among(read_of(race), seeds)) continue;
+    if (!is_overwrite(race) && !race.is_shared && is_discarded(read_of(race))) continue;
     if (!race.is_shared && std::stoi(line_and_file({race.later.instruction})) <
                                std::stoi(line_and_file({race.earlier.instruction})))
       std::swap(race.later, race.earlier);

@@ -1,6 +1,8 @@
 // What a checked kernel has done to each byte so far.
 #pragma once
 
+#include <torchport/threads.h>
+
 #include <algorithm>
 #include <memory>
 #include <vector>
@@ -32,9 +34,9 @@ class Use {
       : bits_(uint64_t(time) << 38 | uint64_t(thread) << 28 | ((uintptr_t(instruction) - 1) & kCode) << 1 |
               unsigned(kind)) {}
   explicit operator bool() const { return bits_; }
-  uint32_t time() const { return bits_ >> 38; }
-  unsigned thread() const { return bits_ >> 28 & 1023; }
-  Kind kind() const { return Kind(bits_ & 7); }
+  __TP_INLINE uint32_t time() const { return bits_ >> 38; }
+  __TP_INLINE unsigned thread() const { return bits_ >> 28 & 1023; }
+  __TP_INLINE Kind kind() const { return Kind(bits_ & 7); }
   // An address within the same call, in the code that starts at `code`.
   const char* instruction(const char* code) const {
     return code + (((bits_ >> 1 & kCode) - uintptr_t(code)) & kCode) + 1;
@@ -74,12 +76,14 @@ struct Page {
   static constexpr unsigned char kNever = 0xff;
   static inline Use no_uses[kBytes] = {};
 
-  unsigned cell_of(const char* address) const { return uintptr_t(address) % kBytes >> shift; }
-  bool holds(const char* address, size_t size) const {
+  __TP_INLINE unsigned cell_of(const char* address) const { return uintptr_t(address) % kBytes >> shift; }
+  __TP_INLINE bool holds(const char* address, size_t size) const {
     return size_t(address - data) < bytes && size <= bytes - size_t(address - data);
   }
-  bool has(Slot slot) const { return slots[slot] != no_uses; }
-  bool is_written(unsigned cell) const { return slots[kWriteSlot][cell] || slots[kUpdateSlot][cell]; }
+  __TP_INLINE bool has(Slot slot) const { return slots[slot] != no_uses; }
+  __TP_INLINE bool is_written(unsigned cell) const {
+    return slots[kWriteSlot][cell] || slots[kUpdateSlot][cell];
+  }
 
   void fit(const char* address, size_t size, Arena&);  // so that these bytes are whole cells
   void record(Slot, unsigned cell, Use, Arena&);

@@ -1,4 +1,5 @@
-// The rule uninitialized, and shuffles from lanes that take no part.
+// Whether a value matters: one that nothing wrote, one from a lane that takes no part in a shuffle, or one
+// from global memory that another thread is writing.
 //
 // Note [Trials]
 // Sound kernels often read an undefined value and then discard it. So such a read is only a doubt, and is
@@ -18,6 +19,11 @@ constexpr uint64_t kSpareSteps = 1 << 20;
 constexpr uint64_t kConvicted = 0;
 std::mutex record_mutex;
 auto& record = *new std::map<const void*, std::multiset<uint64_t>>;
+
+bool is_convicted(const void* instruction) {
+  std::lock_guard lock(record_mutex);
+  return record[instruction].count(kConvicted);
+}
 
 bool is_new(const void* instruction, uint64_t count) {
   std::lock_guard lock(record_mutex);
@@ -45,6 +51,10 @@ struct Outcome {
     for (const auto& [data, size] : runs) visit(data, offset, size), offset += size;
   }
 
+  bool has_shape_of(const Outcome& other) const {
+    return error == other.error && output == other.output && runs == other.runs;
+  }
+
   cudaError_t error;
   std::string output;
   std::vector<Region::Run> runs;
@@ -59,7 +69,7 @@ struct Effect {
 
 class Court {
  public:
-  explicit Court(Inspection& first) : first_(first), kept_(first), calm_(run({}, 0)) {}
+  explicit Court(Inspection& first) : first_(first), kept_(first), calm_(run({})) {}
   ~Court() {
     kept_.for_each_run(
         [&](char* data, size_t offset, size_t size) { std::memcpy(data, &kept_.bytes[offset], size); });
@@ -68,9 +78,8 @@ class Court {
   Effect effect_of(const std::set<const void*>& suspects) const {
     Effect effect;
     for (const unsigned char pattern : kPatterns) {
-      const Outcome tried = run(suspects, pattern);
-      if (tried.error != calm_.error || tried.runs != calm_.runs || tried.output != calm_.output)
-        return {true};
+      const Outcome tried = run({suspects, pattern});
+      if (!tried.has_shape_of(calm_)) return {true};
       tried.for_each_run([&](char* data, size_t offset, size_t size) {
         for (size_t index = offset; index < offset + size; index++) {
           if (tried.bytes[index] == calm_.bytes[index]) continue;
@@ -83,9 +92,14 @@ class Court {
     return effect;
   }
 
+  bool is_swayed_by(const void* read, const Contested& contested) const {
+    const Outcome tried = run({{}, 0, read, &contested});
+    return !tried.has_shape_of(calm_) || tried.bytes != calm_.bytes;
+  }
+
  private:
-  Outcome run(const std::set<const void*>& suspects, unsigned char pattern) const {
-    const Trial trial{suspects, pattern, 16 * first_.steps + kSpareSteps};
+  Outcome run(Trial trial) const {
+    trial.max_steps = 16 * first_.steps + kSpareSteps;
     Inspection inspection(first_.subject, first_.instrumented, &trial);
     return Outcome(inspection);
   }
@@ -110,6 +124,47 @@ size_t Inspector::count_unwritten(Page& page, const char* first, size_t bytes, c
     }
   }
   return count;
+}
+
+// For the one load that follows.
+void Inspector::disguise_contested(Page& page, const Access& read) {
+  const auto& places = inspection_.trial->contested->places;
+  const auto first = places.lower_bound(page.data), end = places.lower_bound(page.data + page.bytes);
+  if (first == end) return;
+  page.quick_shift = Page::kNever;
+  if (Use(1, 0, read.instruction, read.kind).instruction(code_) != inspection_.trial->racing_read) return;
+  page.keep_bytes(inspection_.arena);
+  for (auto each = first; each != end; ++each) {
+    const auto& [data, place] = *each;
+    const bool is_writer = place.writer.thread == thread() && place.writer.block == ordering_.block();
+    if (is_writer || size_t(data - read.address) >= read.bytes) continue;
+    disguised_.emplace_back(data, std::string(data, place.bytes.size()));
+    std::memcpy(data, place.bytes.data(), place.bytes.size());
+  }
+}
+
+void Inspector::drop_disguise() {
+  for (; !disguised_.empty(); disguised_.pop_back())
+    std::memcpy(disguised_.back().first, disguised_.back().second.data(), disguised_.back().second.size());
+}
+
+// The read is tried with what was there after the kernel, with what was there before it, and with patterns.
+bool Inspection::is_discarded(const void* read) {
+  Contested& tried = contested[read];
+  if (!can_be_undone || grid.error || !tried.is_complete() || is_convicted(read)) return false;
+  if (!is_new(read, tried.places.size())) return true;
+  const auto take_bytes = [&] {
+    for (auto& [data, place] : tried.places) place.bytes.assign(data, place.bytes.size());
+  };
+  take_bytes();
+  const Court court(*this);
+  bool matters = court.is_swayed_by(read, tried) || (take_bytes(), court.is_swayed_by(read, tried));
+  for (const unsigned char pattern : kPatterns) {
+    for (auto& [data, place] : tried.places) place.bytes.assign(place.bytes.size(), pattern);
+    matters = matters || court.is_swayed_by(read, tried);
+  }
+  put_on_record(read, matters ? kConvicted : tried.places.size());
+  return !matters;
 }
 
 void Inspector::doubt_unwritten(const Access& access, Space space, bool is_whole) {

@@ -357,6 +357,12 @@ void abandon(cudaError_t error, const std::string& why) {
 }
 
 bool next_row() { return worker->next_row(); }
+bool next_in_row() {
+  if (!core.is_at_end) inspector->leave_early();
+  core.is_at_end = false;
+  return threadIdx.x + 1 < core.row_end && ++threadIdx.x;
+}
+Fiber* note_resumed(Fiber* fiber) { return threadIdx = fiber->index, core.fiber = fiber; }
 
 Fiber* promote() {
   if (worker) return worker->promote();

@@ -80,12 +80,18 @@ struct Entry {
   // A call of its own, as the compiler is told that blockIdx never changes.
   __attribute__((flatten, noinline)) static void run_row() {
     const Closure closure = *static_cast<const Closure*>(core.closure);
-    unsigned x = threadIdx.x;
-    do {
-      threadIdx.x = x;
-      closure();
-    } while (++x < core.row_end);
+    if constexpr (kChecked) {
+      do run_thread(closure);
+      while (next_in_row());
+    } else {
+      unsigned x = threadIdx.x;
+      do {
+        const_cast<uint3&>(threadIdx).x = x;
+        closure();
+      } while (++x < core.row_end);
+    }
   }
+  __attribute__((flatten, noinline)) static void run_thread(const Closure closure) { closure(); }
 
   static void run() {
     if (kChecked) asm("# torchport kernel");

@@ -8,11 +8,18 @@
 
 #include <driver_types.h>
 
+#include <type_traits>
+
 #define __TP_PER_CORE __thread __attribute__((tls_model("initial-exec")))
 #define __TP_INLINE inline __attribute__((always_inline))
 
+namespace __tp {
+constexpr bool kChecked = false;  // true in the instrumented build of --check
+}
+
 #pragma GCC visibility push(default)
-extern __TP_PER_CORE uint3 threadIdx;
+// The instrumented build leaves it to the library to change this, as no read of a constant is watched.
+extern __TP_PER_CORE std::conditional_t<__tp::kChecked, const uint3, uint3> threadIdx;
 #ifdef __TORCHPORT_KERNELS__
 // Constants of a plain type, so that a kernel's stores do not make it load them again.
 extern const __TP_PER_CORE uint3 blockIdx, blockDim, gridDim;
@@ -26,7 +33,6 @@ extern __TP_PER_CORE int warpSize;
 namespace __tp {
 
 using Lanes = unsigned long long;
-constexpr bool kChecked = false;  // true in the instrumented build of --check
 
 // A warp of the hardware, which may hold two logical ones.
 struct Wave {
@@ -55,7 +61,8 @@ struct Core {
   const void* closure;
   unsigned votes, tally;  // of __syncthreads_count, before and after the barrier
   unsigned futile_atomics;
-  bool alone;  // no other core runs this kernel
+  bool alone;      // no other core runs this kernel
+  bool is_at_end;  // under --check: the thread that ends has not left by `return`
 };
 extern __TP_PER_CORE Core core;
 
@@ -69,12 +76,13 @@ void sync_grid();
 // What the instrumented build tells beyond its accesses.
 #define __TP_NOTE(...) (__tp::kChecked ? __tp::__VA_ARGS__ : void())
 enum class Atomic { kUpdate, kSum, kLoad };
+bool next_in_row();
+Fiber* note_resumed(Fiber*);
 void note_barrier(const char* file, int line);
 void note_warp_barrier();
 void note_outside_mask();
 unsigned long long note_shuffle(unsigned source);  // gives the value
 void note_fence(bool across_blocks);
-void note_end_of_kernel();
 void note_atomic(const void* address, size_t bytes, Atomic);
 void note_swap(const void* address, size_t bytes, unsigned long long expected, unsigned long long value);
 void note_block_scope();  // of the next atomic
@@ -127,11 +135,12 @@ __TP_INLINE constexpr T&& watched(T&& table) {
 }
 
 __TP_INLINE Fiber* yield(Fiber* fiber) {
+  if (kChecked) return note_resumed(jump(fiber, fiber->next));
   const char* const soon =
       (const char*)fiber[kLookAhead].stack;  // a block's stacks do not fit the first cache
   __builtin_prefetch(soon, 1);
   core.fiber = fiber = jump(fiber, fiber->next);
-  threadIdx = fiber->index;
+  const_cast<uint3&>(threadIdx) = fiber->index;
   return fiber;
 }
 
@@ -168,6 +177,8 @@ struct InStep {
 __TP_INLINE void after_futile_atomic() {
   if (__builtin_expect(++core.futile_atomics % 256 == 0, 0)) spin();
 }
+
+__TP_INLINE void note_end_of_kernel() { asm volatile("movb $1, %0" : "=m"(core.is_at_end)); }
 
 __TP_INLINE void enforce_bounds(unsigned limit, unsigned = 0, unsigned = 0) {
   if (__builtin_expect(core.threads > limit && limit, 0)) exceed_bounds(limit);
