@@ -1,13 +1,18 @@
 # The scoreboard, and the GPU tests of real projects. PROJECTS holds their releases, outside the repository.
 PROJECTS ?= $(HOME)/.cache/torchport/projects
 
-.PHONY: scoreboard projects triton-tests
+.PHONY: scoreboard projects behaviour triton-tests
 
 scoreboard: $(VENV)/.installed
 	PYTHONPATH=tools $(PYTHON) -m scoreboard
 
 projects: setup
 	$(PYTHON) tools/project_tests.py "$(PROJECTS)" $(ARGS)
+
+# The record is of one release, so this has an environment of its own.
+behaviour:
+	$(MAKE) setup VENV=$(VENV)/recorded TORCH=torch==2.11.0
+	$(VENV)/recorded/bin/torchport run --driver host --check tests/card/behaviour.py $(ARGS)
 
 # Triton goes beside the environment, so that the other tests run as they do without it.
 triton-tests: setup

@@ -7,15 +7,13 @@ _BY_CAUSE = {
     "PyTorch's own Python code rounds at other steps when the device is cuda": [
         f"nn.functional.linear_cross_entropy.{form}/bfloat16/backward" for form in ("chunked", "chunked_none")
     ],
-    "the CPU's kernel takes no complex numbers": [
-        f"{op}/complex{bits}/served" for op in ("nansum", "nanmean") for bits in (32, 64, 128)
-    ],
-    "which 8-bit floats are taken depends on the vendor, and the rules on the dtype alone": [
-        f"torch._scaled_mm/float8_{kind}/refused" for kind in ("e4m3fnuz", "e5m2", "e5m2fnuz")
+    "OpInfo draws the same samples whatever dtype it is asked for": [
+        f"torch.{op}/float8_{kind}/refused"
+        for op in ("_scaled_mm", "_scaled_mm_v2")
+        for kind in ("e4m3fnuz", "e5m2", "e5m2fnuz")
     ],
     "a GPU refuses it only with some arguments, and the rules go by the dtype alone": [
-        *(f"scatter_reduce.{reduction}/bool/refused" for reduction in ("prod", "amin", "amax")),
-        *(f"{op}/complex32/refused" for op in ("norm", "norm.inf")),
+        f"{op}/complex32/refused" for op in ("norm", "norm.inf")
     ],
 }
 
