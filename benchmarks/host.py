@@ -1,6 +1,7 @@
 """The virtual GPU beside plain PyTorch on the CPU, and --check beside no --check."""
 
 import argparse
+import os
 import subprocess
 import tempfile
 from functools import partial
@@ -47,7 +48,7 @@ def cost_of_checking(rounds: int) -> None:
         # Before the networks, whose freed memory would hide any growth.
         growth = checked("growth"), plain("growth")
         print_row("RSS growth in 100,000 ops, MiB", growth, Target("at most", 2))
-        for network in NETWORKS:
+        for network in (*NETWORKS, "decoding"):
             times = take_turns(partial(checked, network), partial(plain, network), rounds)
             print_row(f"{network} step, ms", times, Target("ratio at most", 1.5))
 
@@ -55,9 +56,17 @@ def cost_of_checking(rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
-    against_the_cpu(rounds)
-    cost_of_checking(rounds)
+    parser.add_argument(
+        "--check-only",
+        action="store_true",
+        help="only the cost of --check, in CPU time, which suits a busy machine",
+    )
+    options = parser.parse_args()
+    if options.check_only:
+        os.environ |= {"BENCH_CPU_TIME": "1", "OMP_NUM_THREADS": "1"}  # an idle thread's spinning would count
+    else:
+        against_the_cpu(options.rounds)
+    cost_of_checking(options.rounds)
 
 
 if __name__ == "__main__":

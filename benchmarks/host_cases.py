@@ -34,6 +34,23 @@ def training_step(build: Callable[[], Workload]) -> Measure:
     return lambda: seconds_per_call(step) * 1e3
 
 
+def decoding() -> Measure:
+    """Attention over a cache from `empty()` that is half written, whose every read --check must look up."""
+    batch, heads, length, width = 8, 8, 512, 64
+    project = torch.nn.Linear(heads * width, 3 * heads * width, device=DEVICE).requires_grad_(False)
+    x, place = torch.randn(batch, heads * width, device=DEVICE), torch.tensor([length], device=DEVICE)
+    caches = torch.empty(4, 2, batch, heads, 2 * length, width, device=DEVICE)
+    caches[..., :length, :].normal_()
+
+    def step() -> None:
+        for cache in caches:
+            new = project(x).view(batch, 3, heads, 1, width).transpose(0, 1)
+            cache.index_copy_(3, place, new[1:])
+            torch.nn.functional.scaled_dot_product_attention(new[0], *cache[..., : length + 1, :])
+
+    return lambda: seconds_per_call(step, 3) * 1e3
+
+
 def tiny_add() -> Measure:
     x = torch.ones(16, device=DEVICE)
     return lambda: seconds_per_call(partial(torch.add, x, x), 20_000) * 1e6
@@ -65,6 +82,7 @@ if __name__ == "__main__":
             "transformer": partial(training_step, transformer),
             "resnet": partial(training_step, resnet),
             "gpt2": partial(training_step, gpt2),
+            "decoding": decoding,
             "peak_memory": lambda: partial(resident_mebibytes, "VmHWM"),
             "tiny_add": tiny_add,
             "growth": lambda: growth_over_many_operators,

@@ -25,10 +25,11 @@ def serve(cases: Mapping[str, Callable[[], Measure]]) -> None:
 
 
 def seconds_per_call(action: Callable[[], object], calls: int = 1) -> float:
-    start = time.perf_counter()
+    clock = time.process_time if os.environ.get("BENCH_CPU_TIME") else time.perf_counter
+    start = clock()
     for _ in range(calls):
         action()
-    return (time.perf_counter() - start) / calls
+    return (clock() - start) / calls
 
 
 def python(*arguments: object) -> list[str]:

@@ -56,6 +56,8 @@ def test_explain_says_why(explain):
     assert "hipBLAS" in explain("--driver", "hip", "bmm")
     assert "That is a fallback: it has no kernel" in explain("--driver", "cuda", "hash_tensor")
     assert "That is no fallback" in explain("--driver", "host", "_fft_c2c")
+    assert "A rule of the virtual card" in explain("--driver", "host", "histc")
+    assert "A rule of the virtual card" not in explain("--discrete", "histc")
     assert "it compares slices of an empty tensor" in explain("--discrete", "unique_consecutive")
     assert "of sparse COO tensors, on cuda" in explain("--driver", "cuda", "addmm")
     assert "a shared kernel" in explain("--driver", "overlay", "add.Tensor")

@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> int:
 def _explain(overloads: list[str], settings: Settings) -> str:
     import torch
 
-    from torchport.dispatch import explanation, routes
+    from torchport.dispatch import card, explanation, routes
 
     if settings.driver in ("native", "overlay"):
         return explanation.beside_pytorch(overloads, settings.driver)
@@ -60,9 +60,13 @@ def _explain(overloads: list[str], settings: Settings) -> str:
         collectives = served()
     capabilities = drivers.capabilities(settings)
     table = routes.table(capabilities, settings.face, collectives)
-    return explanation.of_routes(
+    told = explanation.of_routes(
         overloads, table, capabilities, settings.driver + " --discrete" * settings.discrete
     )
+    rules = card.rules_of(card.profile_in_force(settings, capabilities))
+    if ruled := [op for op in overloads if op in rules]:
+        told += f"\n\nA rule of the virtual card comes first for {', '.join(ruled)}: see docs/running.md."
+    return told
 
 
 def _spellings(text: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 import torch
 
-from torchport import profiles
 from torchport.dispatch import card, naming, planned, shim
 from torchport.dispatch.router import Router
 from torchport.drivers.base import Driver
@@ -53,9 +52,7 @@ def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Rec
 def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: Recorder) -> None:
     """What raises here stops the start. What is optional installs as a Feature."""
     is_cuda = settings.face == "cuda"
-    # With kernels of our own, as under --discrete, a call runs if they can do it.
-    has_rules = is_cuda and driver.capabilities.is_virtual and not driver.capabilities.runs_kernels
-    profile = profiles.load(settings.profile or profiles.DEFAULT) if has_rules else None
+    profile = card.profile_in_force(settings, driver.capabilities)
     native.install(settings.face, driver.platform.name if is_cuda else "XPU")
     native.limit_memory(settings.memory or 0)
     patching.refuse_other_cuda_calls()
@@ -66,7 +63,7 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     locator = observers.install(native, settings, recorder)
     graphs.install(native, driver, locator)
     planned.start(native, driver, settings)
-    router = Router(native, driver.capabilities, card.rules_of(profile) if profile else {})
+    router = Router(native, driver.capabilities, card.rules_of(profile))
     router.install(distributed.install(recorder, settings.check))
     foreign.install(router, is_virtual=not driver.capabilities.runs_nvidia_binaries)
     extensions.install(native, driver, settings, recorder, locator)

@@ -24,6 +24,7 @@ _QUESTIONS = {
 
 def install(profile: Profile) -> None:
     _spoil_forks_once_asked()
+    attention.install(profile)
     Feature("the card's answers on attention").install(_answer_for_attention, profile)
     if library := _LIBRARIES.get(profile.vendor):
         Feature("the card's rules for recurrent layers").install(_refuse_derivatives_of_rnns, library)
