@@ -8,7 +8,8 @@ from torchport.errors import TorchportError
 from torchport.findings import Finding, Frame
 from torchport.report import baseline
 from torchport.report.silencing import Silencer
-from torchport.settings import Settings, silencing
+from torchport.session.options import silencing
+from torchport.settings import Settings
 
 LIBRARY = """
     import torch

@@ -42,7 +42,8 @@ def activate(
     """
     # Imported here so that every Python child of `torchport run` starts at full speed.
     from torchport.session import activation, startup
-    from torchport.settings import Settings, make_dump_folder, parse_size, silencing
+    from torchport.session.options import silencing
+    from torchport.settings import Settings, make_dump_folder, parse_size
 
     size = parse_size(memory) if isinstance(memory, str) else memory
     folder = None if dump_kernels is None else make_dump_folder(dump_kernels)

@@ -94,8 +94,16 @@ class Finding:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Finding":
-        plain = {name: fields[name] for name in ("rule", "severity", "file", "line", "message")}
-        return cls(**plain, **{name: Frame.from_json(fields.get(name)) for name in ("library", "origin")})
+        library, origin = (Frame.from_json(fields.get(name)) for name in ("library", "origin"))
+        return cls(
+            fields["rule"],
+            fields["severity"],
+            fields["file"],
+            fields["line"],
+            fields["message"],
+            library,
+            origin,
+        )
 
     def as_text(self) -> str:
         return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"

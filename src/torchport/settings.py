@@ -4,9 +4,7 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from torchport import profiles
 from torchport.errors import TorchportError
@@ -58,19 +56,6 @@ def split_origin(text: str) -> tuple[str, int | None]:
             "strategies/ddp.py:195."
         )
     return file, int(line) if line else None
-
-
-def silencing(packages: Iterable[str], origins: Iterable[str], baseline: FileName | None) -> dict[str, Any]:
-    """The fields of Settings for these options."""
-    known: tuple[str, ...] = ()
-    if baseline is not None:
-        from torchport.report.baseline import read
-
-        known = read(baseline)
-    packages, origins = (
-        (names,) if isinstance(names, str) else tuple(names) for names in (packages, origins)
-    )
-    return {"ignore_packages": packages, "ignore_origins": origins, "baseline": known}
 
 
 @dataclass(frozen=True)
@@ -147,4 +132,5 @@ class Settings:
     @classmethod
     def decode(cls, text: str) -> "Settings":
         fields = json.loads(text)
-        return cls(**{name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()})
+        lists = {name: tuple(each) for name, each in fields.items() if isinstance(each, list)}
+        return cls(**fields | lists)

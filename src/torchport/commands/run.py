@@ -10,7 +10,8 @@ from torchport.extensions.toolkit import Toolkit
 from torchport.report import channel, supervisor
 from torchport.report.outputs import Outputs
 from torchport.session import activation, launcher, startup
-from torchport.settings import DRIVERS, FACES, Settings, make_dump_folder, parse_size, silencing
+from torchport.session.options import silencing
+from torchport.settings import DRIVERS, FACES, Settings, make_dump_folder, parse_size
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import linecache
 import os
+import unicodedata
 from typing import Any
 
 from torchport.errors import TorchportError
@@ -36,7 +37,9 @@ def digests_of(finding: Finding) -> set[str]:
 
 
 def digest(entry: Entry) -> str:
-    return hashlib.sha256(json.dumps(entry, sort_keys=True).encode()).hexdigest()[:16]
+    """Spaces do not count, nor the form in which an editor saves accents."""
+    text = unicodedata.normalize("NFKC", json.dumps(entry, sort_keys=True, ensure_ascii=False))
+    return hashlib.sha256(text.replace(" ", "").encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def read(name: str | os.PathLike[str]) -> tuple[str, ...]:
@@ -49,6 +52,8 @@ def read(name: str | os.PathLike[str]) -> tuple[str, ...]:
         entries = _entries(json.loads(data))
     except RecursionError:
         trouble = "it is nested too deeply"
+    except json.JSONDecodeError as error:
+        trouble = f"it is not JSON ({error})"
     except (OSError, ValueError) as error:
         trouble = getattr(error, "strerror", None) or str(error)
     else:

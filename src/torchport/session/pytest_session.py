@@ -16,7 +16,8 @@ from torchport.report.channel import Json
 from torchport.report.tally import Place, Tally, place, plural
 from torchport.session import activation, startup
 from torchport.session.inbox import Inbox
-from torchport.settings import Settings, make_dump_folder, parse_size, silencing
+from torchport.session.options import silencing
+from torchport.settings import Settings, make_dump_folder, parse_size
 
 _NAMED_FALLBACKS = 10
 _Wrapper = Generator[None, None, None]

@@ -82,4 +82,4 @@ def register(profile: Profile) -> None:
 
 def _is_sampled_by_cudnn(call: Call) -> bool:
     is_plain = (call.interpolation_mode, call.padding_mode, call.align_corners) == (0, 0, True)
-    return is_plain and call.input.size(1) <= 1024 and torch.backends.cudnn.is_acceptable(call.input)  # type: ignore[no-untyped-call]
+    return is_plain and call.input.size(1) <= 1024 and torch.backends.cudnn.is_acceptable(call.input)

@@ -59,7 +59,8 @@ def _least_squares(call: Call) -> Any:
         raise RuntimeError("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA")
     try:
         return call.run(driver="gels")
-    except torch.linalg.LinAlgError:  # for a matrix without full rank a GPU gives some result, and no error
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        # For a matrix without full rank a GPU gives some result, and no error.
         solution, residuals, rank, values = call.run(driver="gelsy")
         return solution, residuals, rank.new_empty(0), values
 
@@ -121,7 +122,7 @@ def _normalize_by_cudnn(call: Call) -> Any:
         and x.dim() > 2
         and has_parameters
         and call.weight.dtype == torch.float
-        and torch.backends.cudnn.is_acceptable(x)  # type: ignore[no-untyped-call]
+        and torch.backends.cudnn.is_acceptable(x)
         and not x.is_contiguous(memory_format=suggest_memory_format(x))
     ):
         raise RuntimeError("cudnn_batch_norm expects an input that is contiguous, or has its channels last")

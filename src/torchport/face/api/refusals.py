@@ -65,7 +65,7 @@ def _refuse_derivatives_of_rnns(library: str) -> None:
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         function = _as_the_library_runs_it(get(torch._VF, name), library)
         add(torch._VF, **{name: function})  # its names are looked up as they are asked for
-        torch.jit._builtins._register_builtin(function, f"aten::{name}")  # type: ignore[no-untyped-call]
+        torch.jit._builtins._register_builtin(function, f"aten::{name}")
 
 
 def _as_the_library_runs_it(original: Callable[..., Any], library: str) -> Callable[..., Any]:
@@ -125,5 +125,5 @@ def _differentiable_once(library: str, tensor: Tensor) -> Tensor:
         return grad
 
     view = tensor.view_as(tensor)
-    view.register_hook(mark)  # type: ignore[no-untyped-call]
+    view.register_hook(mark)
     return view
