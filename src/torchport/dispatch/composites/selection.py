@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from torchport.dispatch import naming
+from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.forms import in_all_forms
 from torchport.dispatch.composites.registry import composite
 from torchport.kernels.declines import require
 
+_RANK, _PLACE = "torchport::rank_nonzero", "torchport::place_nonzero"
 _MOST_COMPARISONS = 1 << 26
 
 
@@ -19,16 +21,13 @@ def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype == torch.bool
 
 
-@in_all_forms("nonzero")
+@in_all_forms("nonzero", private=(_RANK, _PLACE))
 def _nonzero(x: Tensor) -> Tensor:
     if not x.numel() or not x.dim():
         return x.new_empty((int(x != 0) if x.numel() else 0, x.dim()), dtype=torch.long)
-    chosen = (x if _is_mask(x) else x != 0).reshape(-1)
-    ranks = chosen.cumsum(0)
-    count = int(ranks[-1])
-    places = ranks.new_empty(count + 1)  # the first takes all that are not chosen
-    places = places.scatter_(0, ranks.mul_(chosen), torch.arange(x.numel(), device=x.device))[1:]
-    return _coordinates(places, x.shape)
+    ranks = call_private(_RANK, x.resolve_conj().resolve_neg())
+    found: Tensor = call_private(_PLACE, ranks, x.shape, int(ranks[-1]))
+    return found
 
 
 @in_all_forms("nonzero_static")
