@@ -98,6 +98,24 @@ struct Attention {
             deterministic)
 };
 
+TP_ENUM(RecurrentCell, kRnnRelu, kRnnTanh, kLstm, kGru)
+TP_ENUM(RecurrentPass, kInference, kTraining, kBackward, kReserve)
+
+// One layer in one direction. Sequences are step x row x feature, with no gaps. The weights are PyTorch's
+// four tensors, one after the other. kReserve is never run: its workspace has the size of the reserve. A
+// routine's pointers, of which those of cells count only for an LSTM:
+//   forward:  the steps of each row as Int, input, weights, hidden, cell, output, reserve, last hidden, last
+//   cell backward: those up to the reserve, which it overwrites, then the gradients of the last hidden, the
+//   last cell,
+//             the output, the input, the weights (zero at first), hidden and cell
+struct Recurrent {
+  RecurrentPass which;
+  RecurrentCell cell;
+  c10::ScalarType dtype;
+  int64_t steps, rows, features, width;
+  TP_FIELDS(Recurrent, which, cell, dtype, steps, rows, features, width)
+};
+
 TP_ENUM(FftKind, kForward, kInverse, kFromReal, kToReal)
 
 // Unscaled transforms in up to three dimensions. The complex side of a real transform has only the first
@@ -162,7 +180,7 @@ struct Sparse {
 
 template <class...>
 struct TypeList {};
-using Problems = TypeList<Gemm, ByteGemm, Convolution, BatchNorm, Attention, Fft, Factoring, TriangularSolve,
-                          Spectrum, Sparse>;
+using Problems = TypeList<Gemm, ByteGemm, Convolution, BatchNorm, Attention, Recurrent, Fft, Factoring,
+                          TriangularSolve, Spectrum, Sparse>;
 
 }  // namespace tp

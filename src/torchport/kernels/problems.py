@@ -109,6 +109,30 @@ class Attention(NamedTuple):
     deterministic: bool
 
 
+class RecurrentCell(Enum):
+    RNN_RELU = auto()
+    RNN_TANH = auto()
+    LSTM = auto()
+    GRU = auto()
+
+
+class RecurrentPass(Enum):
+    INFERENCE = auto()
+    TRAINING = auto()
+    BACKWARD = auto()
+    RESERVE = auto()
+
+
+class Recurrent(NamedTuple):
+    which: RecurrentPass
+    cell: RecurrentCell
+    dtype: DType
+    steps: int
+    rows: int
+    features: int
+    width: int
+
+
 class FftKind(Enum):
     FORWARD = auto()
     INVERSE = auto()
@@ -190,6 +214,7 @@ Problem = (
     | Convolution
     | BatchNorm
     | Attention
+    | Recurrent
     | Fft
     | Factoring
     | TriangularSolve

@@ -14,6 +14,13 @@ from torchport.session import activation
 
 from .checks import BF16, F32, agrees, deterministic, randn, trains, tuned
 
+
+@pytest.fixture(autouse=True)
+def without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
 RECURRENT = [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu"), partial(nn.LSTM, proj_size=3)]
 
 
@@ -52,6 +59,19 @@ def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed,
     for function in (run, slope):
         with tuned(recurrent_bytes=most_bytes):
             trains(function, randn(3, 6, 5), randn(4, 3, width), *(weight.detach() for weight in weights))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.RNN])
+def test_a_layer_that_a_library_may_keep_in_registers(kind):
+    layer = kind(128, 256)
+    names, weights = zip(*layer.named_parameters(), strict=True)
+
+    def run(x, first, *weights):
+        arguments = x, (first, 2 * first) if kind is nn.LSTM else first
+        output, last = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), arguments)
+        return torch.cat([part.flatten() for part in (output, *last)])
+
+    trains(run, *(x.detach().half() for x in (randn(10, 8, 128), randn(1, 8, 256), *weights)))
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cuda", BF16)])

@@ -1,7 +1,7 @@
 """Recurrent layers on a GPU.
 
 PyTorch's own composite, which is what runs without cuDNN, has about 25 operators for each time step. Here
-all steps are one operator, and the products with the inputs and the weights' gradients are taken once.
+a whole layer is one operator.
 """
 
 import functools
@@ -17,59 +17,51 @@ from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.registry import composite
 from torchport.kernels.declines import require
 
-_FORWARD, _BACKWARD = (
-    "torchport::recur",
-    "torchport::recur_backward",
-)  # kernels/operators/recurrence.py has the shapes
+# kernels/operators/recurrent.py explains their arguments.
+_FORWARD, _BACKWARD = "torchport::recur", "torchport::recur_backward"
 
 
-class _Sweep(torch.autograd.Function):
+class _Layer(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, kind: str, *inputs: Any) -> Any:
-        *results, saved = call_private(_FORWARD, kind, *inputs, True)
-        context.kind = kind
-        context.save_for_backward(saved, *inputs)
-        return (*results,)
+    def forward(context: Any, kind: str, allows_tf32: bool, *inputs: Any) -> Any:
+        results = call_private(_FORWARD, kind, allows_tf32, *inputs, True)
+        context.settings = kind, allows_tf32
+        context.save_for_backward(*inputs, *results[3:])
+        return results[:3]
 
     @staticmethod
     def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        (saved, *inputs), wanted = context.saved_tensors, context.needs_input_grad[1:]
-        with torch._C._DisableAutocast():
-            if torch.is_grad_enabled():
-                return None, *_differentiable_grads(context.kind, inputs, wanted, grads)
-            from_input, from_state, *grad_first = call_private(
-                _BACKWARD, context.kind, *inputs[:2], saved, *grads
+        tensors, wanted = context.saved_tensors, context.needs_input_grad[2:]
+        if not torch.is_grad_enabled():
+            return (
+                None,
+                None,
+                None,
+                *call_private(_BACKWARD, *context.settings, *tensors, *grads, wanted[1:6]),
             )
-            from_state = (from_input if from_state is None else from_state).flatten(0, 1)
-            before = saved.flatten(0, 1)[:, :, 0]
-            grad_weight = from_state.permute(1, 2, 0).bmm(before.transpose(0, 1)) if wanted[0] else None
-            return None, grad_weight, None, from_input, from_state.sum(0) if wanted[3] else None, *grad_first
+        # For a derivative of higher order, the steps run again under autograd.
+        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:-2]]
+        leaves = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
+        with torch._C._DisableAutocast():
+            results = _step_by_step(context.settings[0], *inputs)
+            found = iter(torch.autograd.grad(results, leaves, grads[: len(results)], create_graph=True))
+        return None, None, *(next(found) if wants else None for wants in wanted)
 
 
-def _differentiable_grads(
-    kind: str, inputs: list[Any], wanted: Sequence[bool], grads: Sequence[Any]
-) -> list[Tensor | None]:
-    """For a derivative of higher order, the steps run again under autograd."""
-    inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-    results = _step_by_step(kind, *inputs)
-    leaves = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
-    found = iter(torch.autograd.grad(results, leaves, grads[: len(results)], create_graph=True))
-    return [next(found) if wants else None for wants in wanted]
-
-
-def _step_by_step(
-    kind: str, weight: Tensor, lengths: Tensor | None, gates: Tensor, bias: Tensor | None, *first: Any
-) -> list[Tensor]:
-    def in_turn(x: Tensor) -> Tensor:
+def _step_by_step(kind: str, lengths: Tensor | None, x: Tensor, *others: Any) -> list[Tensor]:
+    def in_turn(sequence: Tensor) -> Tensor:
         """Exchanges the order of time and that of the steps."""
-        return torch.cat([x[:, :, :1], x[:, :, 1:].flip(0)], 2) if x.size(2) > 1 else x
+        return torch.cat([sequence[:, :, :1], sequence[:, :, 1:].flip(0)], 2)
 
-    state, outputs = [part for part in first if part is not None], []
-    is_active = _times(gates) < (len(gates) if lengths is None else lengths.view(-1, 1, 1))
+    input_weight, hidden_weight, input_bias, hidden_bias, *first = others
+    state, outputs, ways = [part for part in first if part is not None], [], len(first[0])
+    gates = F.linear(x, input_weight, input_bias).unflatten(2, (ways, -1))
+    is_active = _times(x) < (len(x) if lengths is None else lengths.view(-1, 1, 1))
     masks = in_turn(is_active.expand(*gates.shape[:3], 1))
     for from_input, mask in zip(in_turn(gates).transpose(1, 2), masks.transpose(1, 2), strict=True):
-        from_state = state[0].bmm(weight.mT)
-        new = _cell(kind, from_input, from_state if bias is None else from_state + bias.unsqueeze(1), state)
+        from_state = state[0].bmm(hidden_weight.unflatten(0, (ways, -1)).mT)
+        from_state = from_state if hidden_bias is None else from_state + hidden_bias.view(ways, 1, -1)
+        new = _cell(kind, from_input, from_state, state)
         outputs.append(new[0].where(mask, 0))
         state = [part.where(mask, old) for part, old in zip(new, state, strict=True)]
     return [in_turn(torch.stack(outputs).transpose(1, 2)), *state]
@@ -87,32 +79,31 @@ def _cell(kind: str, from_input: Tensor, from_state: Tensor, state: list[Tensor]
     return [(torch.tanh if kind == "rnn_tanh" else torch.relu)(from_input + from_state)]
 
 
-def _times(gates: Tensor) -> Tensor:
-    return torch.arange(len(gates), device=gates.device).view(-1, 1, 1, 1)
+def _times(x: Tensor) -> Tensor:
+    return torch.arange(len(x), device=x.device).view(-1, 1, 1, 1)
 
 
-def _sweep(kind: str, *inputs: Tensor | None) -> Any:
+def _layer(kind: str, *inputs: Tensor | None) -> Any:
+    """As on a GPU, it is cuDNN's switch that allows TF32."""
+    switches = torch.backends.cudnn.rnn if torch._C._get_cudnn_enabled() else torch.backends.cuda.matmul
+    allows_tf32 = switches.fp32_precision == "tf32"
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
-        return _Sweep.apply(kind, *inputs)  # type: ignore[no-untyped-call]
-    return call_private(_FORWARD, kind, *inputs, False)[:3]
+        return _Layer.apply(kind, allows_tf32, *inputs)  # type: ignore[no-untyped-call]
+    return call_private(_FORWARD, kind, allows_tf32, *inputs, False)[:3]
 
 
-def _projected_sweep(
-    projection: Tensor,
-    weight: Tensor,
-    lengths: Tensor | None,
-    gates: Tensor,
-    bias: Tensor | None,
-    hidden: Tensor,
-    cell: Tensor,
-) -> Any:
-    """An LSTM that carries its state unprojected has the product of the two matrices for its weights."""
-    last_time = len(gates) - 1 if lengths is None else lengths.view(-1, 1, 1) - 1
-    first_times = torch.arange(len(weight), device=gates.device).view(-1, 1) * last_time
-    gates = gates + hidden.bmm(weight.mT).transpose(0, 1).where(_times(gates) == first_times, 0)
-    output, last, last_cell = _sweep(
-        "lstm", weight.bmm(projection), lengths, gates, bias, torch.zeros_like(cell), cell
-    )
+def _projected_layer(projection: Tensor, lengths: Tensor | None, x: Tensor, *others: Any) -> Any:
+    """An LSTM that carries its state unprojected has the product of the two matrices for its weights.
+
+    The first state is projected already, so it enters as further features of each sequence's first input.
+    """
+    input_weight, hidden_weight, *biases, hidden, cell = others
+    by_way, projection = (weight.unflatten(0, (len(hidden), -1)) for weight in (hidden_weight, projection))
+    last_time = len(x) - 1 if lengths is None else lengths.view(-1, 1, 1) - 1
+    is_first = _times(x) == torch.arange(len(hidden), device=x.device).view(-1, 1) * last_time
+    x = torch.cat([x, hidden.transpose(0, 1).where(is_first, 0).flatten(2)], 2)
+    weights = torch.cat([input_weight, torch.block_diag(*by_way)], 1), by_way.bmm(projection).flatten(0, 1)
+    output, last, last_cell = _layer("lstm", lengths, x, *weights, *biases, torch.zeros_like(cell), cell)
     return torch.einsum("trwh,wph->trwp", output, projection), last.bmm(projection.mT), last_cell
 
 
@@ -133,15 +124,9 @@ def _network(
     for layer in range(layers):
         own = weights[layer * ways * each : (layer + 1) * ways * each]
         joined = [torch.cat(list(own[place::each])) for place in range(each)] if is_bidirectional else own
-        gates = F.linear(x, joined[0], joined[2] if has_bias else None).unflatten(2, (ways, -1))
-        weight, bias = joined[1].unflatten(0, (ways, -1)), joined[3].view(ways, -1) if has_bias else None
         first = [part if layers == 1 else part[layer * ways : (layer + 1) * ways] for part in state]
-        if each % 2:
-            x, *last = _projected_sweep(
-                joined[-1].unflatten(0, (ways, -1)), weight, lengths, gates, bias, *first
-            )
-        else:
-            x, *last = _sweep(kind, weight, lengths, gates, bias, *[*first, None][:2])
+        inputs = lengths, x, *joined[:2], *(joined[2:4] if has_bias else (None, None)), *[*first, None][:2]
+        x, *last = _projected_layer(joined[-1], *inputs) if each % 2 else _layer(kind, *inputs)
         last_states.append(last[: len(state)])
         x = F.dropout(x.flatten(2), dropout) if dropout and trains and layer + 1 < layers else x.flatten(2)
     return x, *(torch.cat(parts) if layers > 1 else parts[0] for parts in zip(*last_states, strict=True))
@@ -191,7 +176,7 @@ def _run(kind: str, is_packed: bool, x: Tensor, *arguments: Any) -> Any:
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         if is_packed:
             return _of_packed(kind, x, arguments[0], state, weights, *settings)
-        output, *last = _network(kind, x.contiguous(), None, state, weights, *settings)
+        output, *last = _network(kind, x, None, state, weights, *settings)
         return output.transpose(0, 1) if is_batch_first else output, *last
 
 

@@ -150,7 +150,7 @@ def has_hardware() -> bool:
 
 def capabilities(settings: Settings) -> Capabilities:
     libraries = {"gemm": "cuBLAS", "convolution": "cuDNN", "attention": "cuDNN"}
-    libraries |= {"fft": "cuFFT", "sparse": "cuSPARSE", "triangular_solve": "cuBLAS"}
+    libraries |= {"recurrent": "cuDNN", "fft": "cuFFT", "sparse": "cuSPARSE", "triangular_solve": "cuBLAS"}
     libraries |= dict.fromkeys(("factoring", "spectrum"), "cuSOLVER")
     return Capabilities(
         runs_nvidia_binaries=True,

@@ -7,6 +7,7 @@ namespace tp::cuda {
 
 void add_cublas(Providers&, Driver&, const Options&);
 void add_cudnn(Providers&, Driver&, const Options&);
+void add_recurrent(Providers&, Driver&, const Options&);
 void add_fft(Providers&, Driver&, const Options&);
 void add_solvers(Providers&, Driver&, const Options&);
 void add_sparse(Providers&, Driver&, const Options&);

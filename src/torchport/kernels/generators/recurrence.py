@@ -51,15 +51,22 @@ class Sweep:
         return f"const Index time = way == {int(self.is_backward)} ? {turn} : steps - 1 - ({turn});"
 
 
+def fits_one_kernel(plan: Plan, weight: Tensor, rows: int) -> bool:
+    ways, gates, width, _ = weight.sizes
+    pitch, waves = _pitch(width), ceiling(ways * rows, plan.target.units)
+    read = waves * gates * pitch * pitch * weight.dtype.size
+    return gates * pitch <= plan.target.most_threads and read <= plan.tuning.recurrent_bytes
+
+
 def run(plan: Plan, sweep: Sweep, matmul: Callable[[Plan, Tensor, Tensor, Tensor], None]) -> None:
-    ways, gates, width, _ = sweep.weight.sizes
-    pitch = ceiling(width, _LANES) * _LANES
-    waves = ceiling(ways * sweep.rows, plan.target.units)
-    read = waves * gates * pitch * pitch * sweep.weight.dtype.size
-    if gates * pitch <= plan.target.most_threads and read <= plan.tuning.recurrent_bytes:
-        _in_one_kernel(plan, sweep, pitch)
+    if fits_one_kernel(plan, sweep.weight, sweep.rows):
+        _in_one_kernel(plan, sweep, _pitch(sweep.weight.sizes[2]))
     else:
         _step_by_step(plan, sweep, matmul)
+
+
+def _pitch(width: int) -> int:
+    return ceiling(width, _LANES) * _LANES
 
 
 def _each(template: str, names: Mapping[str, str] | int) -> str:

@@ -39,6 +39,8 @@ def _factoring(plan: Plan, which: FactoringKind, x: Tensor) -> PreparedRoutine |
 def solve_in_place(plan: Plan, x: Tensor, triangle: Tensor, is_upper: bool, is_unit: bool) -> bool:
     """A solve for row-major unknowns is one from the right for their transpose."""
     b = as_matrix(x)
+    if x.sizes[2] == 1 == x.strides[1]:  # BLAS has a quicker way for one column, from the left
+        b = Matrix(True, x.sizes[1], x.strides[0])
     if not (b and fits_a_library(x) and plan.target.has_provider(TriangularSolve)):
         return False
     triangle = triangle if as_matrix(triangle) else dense(plan, triangle)

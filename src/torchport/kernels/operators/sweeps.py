@@ -1,4 +1,4 @@
-"""All time steps of a recurrent layer, after the product with its input. composites/recurrent.py calls these.
+"""All time steps of a recurrent layer, after the product with its input.
 
 Sequences are time x row x direction x feature, and states are direction x row x feature. A row takes no part
 in the steps from its length on: it keeps its state, and its outputs and gradients there are zero.
@@ -6,13 +6,11 @@ in the steps from its length on: it keeps its state, and its outputs and gradien
 
 from typing import NamedTuple
 
-from torchport.kernels.declines import require
 from torchport.kernels.generators import recurrence
 from torchport.kernels.generators.recurrence import Sweep
 from torchport.kernels.operators.copies import dense
 from torchport.kernels.operators.matmul import matmul
 from torchport.kernels.plan import Plan
-from torchport.kernels.registry import serves
 from torchport.kernels.tensors import Tensor
 
 
@@ -27,7 +25,7 @@ class _Cell(NamedTuple):
     )
 
 
-_CELLS = {
+CELLS = {
     "lstm": _Cell(
         4,
         ("input_gate", "forget_gate", "cell_gate", "output_gate", "old_cell"),
@@ -60,15 +58,13 @@ const T direct = g * update_gate;""",
     ),
 }
 _HERE, _STATE = "time, row, way", "way, row, j"
-_SHARED = "str kind, Tensor weight, Tensor? lengths"
-_FOUR = "(Tensor, Tensor, Tensor, Tensor)"
 
 
 def _given(**tensors: Tensor | None) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
-def _by_gate(tensor: Tensor, axis: int, gates: int) -> Tensor:
+def by_gate(tensor: Tensor, axis: int, gates: int) -> Tensor:
     return tensor.split(axis, gates, tensor.sizes[axis] // gates)
 
 
@@ -76,11 +72,6 @@ def _is_active(lengths: Tensor | None) -> str:
     return f"const int is_active = {'time < lengths(row)' if lengths else 1};"
 
 
-@serves(
-    "torchport::recur",
-    schema=f"({_SHARED}, Tensor gates, Tensor? bias, Tensor hidden, Tensor? cell, bool saves) -> {_FOUR}",
-    routines=("gemm",),
-)
 def forward(
     plan: Plan,
     kind: str,
@@ -91,18 +82,9 @@ def forward(
     hidden: Tensor,
     cell: Tensor | None,
     saves: bool,
-) -> tuple[Tensor | None, ...]:
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """The output, the last hidden state and cell, and what the backward needs."""
-    how, dtype, (ways, rows, width), steps = _CELLS[kind], gates.dtype, hidden.sizes, gates.sizes[0]
-    require(dtype.kind == "real", "the input is integral or complex")
-    require(all(x is None or x.dtype is dtype for x in (weight, bias, hidden, cell)), "the dtypes differ")
-    require(
-        weight.sizes == (ways, how.gates * width, width)
-        and gates.sizes[1:] == (rows, *weight.sizes[:2])
-        and (bias is None or bias.sizes == weight.sizes[:2])
-        and (cell is None or cell.sizes == hidden.sizes),
-        "the shapes do not match",
-    )
+    how, dtype, (ways, rows, width), steps = CELLS[kind], gates.dtype, hidden.sizes, gates.sizes[0]
     output, last = plan.empty((steps, rows, ways, width), dtype), plan.empty(hidden.sizes, dtype)
     last_cell = cell and plan.empty(hidden.sizes, dtype)
     saved = plan.empty((steps, rows, ways, 1 + len(how.saved), width), dtype) if saves else None
@@ -116,14 +98,14 @@ def forward(
         f"sent0 = hidden; set_output(is_active ? after : 0, {_HERE}, j);",
         *(f"set_saved({name}, {_HERE}, {n}, j);" for n, name in enumerate(("before", *how.saved)) if saved),
     ]
-    inputs = {"gates": _by_gate(gates, 3, how.gates), "first": hidden}
+    inputs = {"gates": by_gate(gates, 3, how.gates), "first": hidden}
     sweep = Sweep(
         name=kind,
         is_backward=False,
         steps=steps,
         rows=rows,
-        weight=_by_gate(dense(plan, weight), 1, how.gates),
-        inputs=inputs | _given(bias=bias and _by_gate(bias, 1, how.gates), first_cell=cell, lengths=lengths),
+        weight=by_gate(dense(plan, weight), 1, how.gates),
+        inputs=inputs | _given(bias=bias and by_gate(bias, 1, how.gates), first_cell=cell, lengths=lengths),
         outputs=_given(output=output, last=last, last_cell=last_cell, saved=saved),
         carried={"hidden": f"first({_STATE})"} | ({"cell": f"first_cell({_STATE})"} if cell else {}),
         loaded={f"x{n}": f"gates({_HERE}, {n}, j)" for n in each},
@@ -134,11 +116,6 @@ def forward(
     return output, last, last_cell, saved
 
 
-@serves(
-    "torchport::recur_backward",
-    schema=f"({_SHARED}, Tensor saved, Tensor grad, Tensor grad_last, Tensor? grad_last_cell) -> {_FOUR}",
-    routines=("gemm",),
-)
 def backward(
     plan: Plan,
     kind: str,
@@ -148,9 +125,9 @@ def backward(
     grad_output: Tensor,
     grad_last: Tensor,
     grad_last_cell: Tensor | None,
-) -> tuple[Tensor | None, ...]:
-    """Of the gates from the input, of those from the state if they differ, and of the first state."""
-    how, dtype, (steps, rows, ways, width) = _CELLS[kind], saved.dtype, grad_output.sizes
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The gradients of the gates from the input, of those from the state, and of the first state."""
+    how, dtype, (steps, rows, ways, width) = CELLS[kind], saved.dtype, grad_output.sizes
     sides = ("dx", "dr") if "dr0" in how.backward else ("dx",)
     grad_gates = {side: plan.empty((steps, rows, ways, how.gates * width), dtype) for side in sides}
     grad_first = plan.empty(grad_last.sizes, dtype)
@@ -171,9 +148,9 @@ def backward(
         is_backward=True,
         steps=steps,
         rows=rows,
-        weight=_by_gate(dense(plan, weight), 1, how.gates),
+        weight=by_gate(dense(plan, weight), 1, how.gates),
         inputs=inputs | _given(lengths=lengths),
-        outputs={side: _by_gate(grad, 3, how.gates) for side, grad in grad_gates.items()}
+        outputs={side: by_gate(grad, 3, how.gates) for side, grad in grad_gates.items()}
         | _given(grad_first=grad_first, grad_first_cell=grad_first_cell),
         carried={"passed": f"grad_last({_STATE})"}
         | ({"grad_cell": f"grad_last_cell({_STATE})"} if grad_last_cell else {}),
@@ -184,4 +161,4 @@ def backward(
         + (f"set_grad_first_cell(grad_cell, {_STATE});" if grad_last_cell else ""),
     )
     recurrence.run(plan, sweep, matmul)
-    return grad_gates["dx"], grad_gates.get("dr"), grad_first, grad_first_cell
+    return grad_gates["dx"], grad_gates[sides[-1]], grad_first, grad_first_cell
