@@ -22,6 +22,9 @@ int main(int count, char** words) {
     }
     const auto function = reinterpret_cast<void (*)(float*, float*, int, cudaStream_t)>(dlsym(library, *name));
     function(tensors[0], tensors[1], values.size(), nullptr);
-    std::printf("%s ended with %s\n", *name, cudaGetErrorName(cudaDeviceSynchronize()));
+    const cudaError_t error = cudaDeviceSynchronize();
+    std::printf("%s ended with %s\n", *name, cudaGetErrorName(error));
+    std::fflush(stdout);
+    if (error) return 1;
   }
 }

@@ -23,8 +23,33 @@ def test_text_shows_the_line_the_fix_and_a_verdict(workspace):
         "Checked 1 file: 1 warning.\n"
         "  gfx90a, gfx942 (AMD, 64 lanes)  needs a look: 1 warp-size\n"
         "  gfx1100 (AMD, 32 lanes)         nothing found\n"
+        "  pvc, dg2 (Intel)                will break: CUDA kernels in 1 file\n"
         "  sm_90 (NVIDIA)                  nothing found\n",
     )
+
+
+def test_intel_is_judged_by_the_python_alone_if_there_are_no_kernels(workspace):
+    workspace.write({"a.py": "import pynvml\n"})
+    status, said, _ = workspace.run("check", "a.py")
+    assert status == 0 and "(Intel)                needs a look: 1 nvidia-only" in said
+
+
+def test_through_torchport_only_what_its_build_does_not_mend_is_left(workspace):
+    kernel = """__global__ void k(half* p, int v) {
+  atomicAdd(p, p[__shfl_sync(0xffffffff, v, threadIdx.x % 32)]);
+#ifndef USE_ROCM
+  asm("trap;");
+#endif
+}
+"""
+    workspace.write({"k.cu": kernel, "setup.py": "flags = ['--use_fast_math']\n"})
+
+    def found(*flags):
+        findings = json.loads(workspace.run("check", ".", "--format", "json", *flags).out)["findings"]
+        return sorted((each["rule"], each["line"]) for each in findings)
+
+    assert found() == [("unsupported-api", 1), ("unsupported-api", 2), ("warp-mask", 2), ("warp-size", 2)]
+    assert found("--through-torchport") == [("inline-ptx", 4)]
 
 
 def test_a_file_cannot_steer_the_terminal(workspace):

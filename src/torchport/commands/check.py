@@ -7,7 +7,7 @@ import os
 from torchport.findings import Finding, as_sarif
 from torchport.source.lint import report
 from torchport.source.lint.console import add_project_arguments, running_as_command, say
-from torchport.source.lint.runner import lint
+from torchport.source.lint.runner import Linter
 from torchport.source.lint.suppress import Suppressions
 from torchport.source.syntax.project import Project
 from torchport.source.tables.names import Names, read_map
@@ -24,6 +24,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_project_arguments(parser)
     parser.add_argument("--format", choices=("text", "json", "sarif"), default="text")
+    parser.add_argument(
+        "--through-torchport",
+        action="store_true",
+        help="judge by torchport's own build for AMD, whose warps have 32 lanes, and not by plain HIP",
+    )
     return parser
 
 
@@ -48,12 +53,16 @@ def _check(options: argparse.Namespace) -> int:
     names = Names(own=read_map(options.map) if options.map else {})
     sources = [path for path in files if is_source(path)]
     project = Project(
-        names, dict.fromkeys([*sources, *neighbours(filter(is_source, named))]), options.include_folders
+        names,
+        dict.fromkeys([*sources, *neighbours(filter(is_source, named))]),
+        options.include_folders,
+        through_torchport=options.through_torchport,
     )
+    linter = Linter(project)
     # What a source includes is source too, whatever its suffix.
     included = {header.path for unit in project.readable(sources) for header in unit.headers.values()}
     files += sorted(path for path in included & walked if not is_source(path))
-    found = [*(problem.finding for problem in tree.problems), *lint(project, files)]
+    found = [*(problem.finding for problem in tree.problems), *linter.lint(files)]
     message = (
         "is not checked, since its suffix is none of CUDA's, C++'s or Python's; check it together "
         "with a file that includes it"
@@ -68,7 +77,7 @@ def _check(options: argparse.Namespace) -> int:
     findings += suppressions.mistakes
 
     if options.format == "text":
-        say("\n".join(report.as_text(findings, len(files))))
+        say("\n".join(report.as_text(findings, len(files), len(linter.files_with_kernels))))
     elif options.format == "json":
         say(json.dumps({"findings": [finding.as_json() for finding in findings]}, indent=2))
     else:

@@ -17,11 +17,15 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 class _Target(NamedTuple):
     name: str
     rules: frozenset[str]
+    builds_kernels: bool = True
 
 
 _TARGETS = (
     _Target("gfx90a, gfx942 (AMD, 64 lanes)", frozenset(RULES)),
     _Target("gfx1100 (AMD, 32 lanes)", frozenset(RULES) - {"warp-size"}),
+    _Target(
+        "pvc, dg2 (Intel)", frozenset({"nvidia-only", "arch-guard", "version-guard", "bad-input"}), False
+    ),
     _Target("sm_90 (NVIDIA)", frozenset({"default-stream", "missing-guard", "bad-input"})),
 )
 
@@ -31,7 +35,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
-def as_text(findings: list[Finding], file_count: int) -> Iterator[str]:
+def as_text(findings: list[Finding], file_count: int, files_with_kernels: int) -> Iterator[str]:
     file: str | None = None
     lines: list[str] = []
     for finding in findings:
@@ -49,7 +53,10 @@ def as_text(findings: list[Finding], file_count: int) -> Iterator[str]:
     yield f"Checked {counted(file_count, 'file')}: {_tally(findings) or 'no findings'}."
     width = max(len(target.name) for target in _TARGETS)
     for target in _TARGETS:
-        yield f"  {target.name:{width}}  {_verdict([each for each in findings if each.rule in target.rules])}"
+        verdict = _verdict([each for each in findings if each.rule in target.rules])
+        if files_with_kernels and not target.builds_kernels:
+            verdict = f"will break: CUDA kernels in {counted(files_with_kernels, 'file')}"
+        yield f"  {target.name:{width}}  {verdict}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,7 +9,7 @@ import linecache
 import os
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torchport.findings import RULES, Finding
 from torchport.source.lint.settings import SettingsFinder, unknown_rules
@@ -46,6 +46,13 @@ class Suppressions:
         except (SourceError, SyntaxError, tokenize.TokenError):
             # "<stdin>" and its like have no comments to read, so their findings stand.
             return {}
+        return self._requests(file, comments)
+
+    def in_cuda(self, file: str, text: str) -> dict[int, frozenset[str]]:
+        """The rules that are silenced on each line of CUDA that is no file of its own."""
+        return self._requests(file, _cpp_comments(file, text))
+
+    def _requests(self, file: str, comments: Iterable[tuple[int, str]]) -> dict[int, frozenset[str]]:
         by_line: dict[int, frozenset[str]] = {}
         for line, comment in comments:
             for request in _REQUEST.finditer(comment):

@@ -28,6 +28,10 @@ class Assembly(NamedTuple):
     looks_like_ptx: bool
 
 
+def is_amd_instruction(template: str) -> bool:
+    return _AMD_INSTRUCTION.match(template) is not None
+
+
 def foreign_assembly(document: Document) -> Iterator[Assembly]:
     code = document.code
     for keyword in document.find(_KEYWORDS):
@@ -39,7 +43,7 @@ def foreign_assembly(document: Document) -> Iterator[Assembly]:
         literals = list(_LITERAL.finditer(code, opening.end(), closing if colon < 0 else colon))
         pieces = (_FILLER.sub(" ", document.text[slice(*literal.span(1))][:_ENOUGH]) for literal in literals)
         template = "".join(pieces).strip()[:_ENOUGH]
-        if _AMD_INSTRUCTION.match(template) or (literals and not template.strip("; ")):
+        if is_amd_instruction(template) or (literals and not template.strip("; ")):
             continue
         statements = (part.strip("{} ") for part in template.split(";"))
         matches = (_INSTRUCTION.search(part) for part in statements if not part.startswith("."))

@@ -11,7 +11,7 @@ from torchport.findings import Finding, Severity
 from torchport.source.reading import has_suffix
 from torchport.source.syntax import platforms, preprocessor
 from torchport.source.syntax.brackets import Brackets
-from torchport.source.syntax.expressions import Node
+from torchport.source.syntax.expressions import Lookup, Node
 from torchport.source.syntax.lexer import Lexed, Span
 from torchport.source.syntax.preprocessor import Branch, Directive, Include, Macro, Ranges, Switch
 
@@ -45,6 +45,7 @@ class Document(Lexed):
         self._all_definitions = [each for each in self.directives if each.keyword == "define"]
         self._dead = dead
         self._header_switches: Callable[[], Mapping[str, Switch]] | None = None
+        self._presumed: Lookup = platforms.presumed_on_amd
         if dead.spans:
             self.directives = [each for each in self.directives if each.start not in dead]
             self.chains = [chain for chain in self.chains if chain[0].directive.start not in dead]
@@ -60,15 +61,16 @@ class Document(Lexed):
             return 1
         return platforms.certain_on_amd(node)
 
-    def consult(self, header_switches: Callable[[], Mapping[str, Switch]]) -> None:
-        """From now on, `skipped` also heeds the switches that the project's headers set."""
+    def consult(self, header_switches: Callable[[], Mapping[str, Switch]], presumed: Lookup) -> None:
+        """From now on, `skipped` also heeds the switches that the project's headers and its build set."""
+        self._presumed = presumed
         self._header_switches = header_switches
-        for stale in ("skipped", "macros"):
+        for stale in ("skipped", "_skipped_by_platform", "switches", "macros"):
             self.__dict__.pop(stale, None)
 
     @cached_property
     def _skipped_by_platform(self) -> Ranges:
-        return Ranges(preprocessor.skipped_branches(self.chains, platforms.presumed_on_amd))
+        return Ranges(preprocessor.skipped_branches(self.chains, self._presumed))
 
     @cached_property
     def switches(self) -> dict[str, Switch]:
@@ -86,7 +88,7 @@ class Document(Lexed):
             return self._skipped_by_platform
 
         def lookup(node: Node) -> int | None:
-            known = platforms.presumed_on_amd(node)
+            known = self._presumed(node)
             if known is not None or node.text not in switches:
                 return known
             switch = switches[node.text]

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchport.source.syntax import symbols
@@ -67,6 +68,49 @@ def lane_calls(unit: Unit) -> list[LaneCall]:
     return unit.remembered(_lane_calls)
 
 
+def masks_given_to_macros(unit: Unit) -> Iterator[tuple[str, Mask]]:
+    """The arguments that a macro passes on as a mask, each with the intrinsic that gets it."""
+    takers: dict[str, tuple[int, str]] = {}
+    for owner in reversed(unit.visible):
+        takers |= owner.remembered(_mask_takers)
+    for word, span, intrinsic in _calls_of(unit, takers):
+        if word.start not in unit.document.amd_only and unit.scopes.may_be_on_device(word.start):
+            yield intrinsic, _mask(unit, span)
+
+
+def _calls_of(unit: Unit, takers: dict[str, tuple[int, str]]) -> Iterator[tuple[Word, Span, str]]:
+    document = unit.document
+    for word in document.find_live(takers.keys()):
+        arguments, (index, intrinsic) = document.call_arguments(word) or [], takers[word.text]
+        if index < len(arguments) and document.token_before(word.start).text:
+            yield word, arguments[index], intrinsic
+
+
+def _mask_takers(unit: Unit) -> dict[str, tuple[int, str]]:
+    """For each macro of the file that takes a mask, its place among the parameters and the intrinsic."""
+    document = unit.document
+    macros = {
+        macro.body.end: macro
+        for macro, *others in document.macros.values()
+        if macro.parameters and not others
+    }
+    masks = [(call.mask.span, call.intrinsic) for call in lane_calls(unit) if call.mask] if macros else []
+    takers: dict[str, tuple[int, str]] = {}
+    for _ in range(_MAX_DEPTH if masks else 0):
+        for span, intrinsic in masks:
+            directive = document.directive_at(span.start)
+            name = document.spelling(span).strip("() ").replace("__VA_ARGS__", "...")
+            if (
+                directive
+                and (macro := macros.get(directive.end))
+                and macro.parameters
+                and name in macro.parameters
+            ):
+                takers[macro.name] = macro.parameters.index(name), intrinsic
+        masks = [(span, intrinsic) for _, span, intrinsic in _calls_of(unit, takers)]
+    return takers
+
+
 def is_ported(unit: Unit, call: LaneCall) -> bool:
     """Whether its mask or its result is already tied to one half of a wavefront."""
     code = unit.document.code
@@ -111,7 +155,10 @@ def _lane_calls(unit: Unit) -> list[LaneCall]:
 
 def _is_shimmed(unit: Unit, name: str) -> bool:
     """Whether the project defines the intrinsic as a macro, with a meaning of its own."""
-    return name in LANE_CALLS and bool(unit.macros(name))
+    if name not in LANE_CALLS:
+        return False
+    sources = [user for user in unit.users if not user.users]
+    return bool(unit.macros(name)) or (bool(sources) and all(source.macros(name) for source in sources))
 
 
 def _aliases(unit: Unit) -> dict[str, str]:

@@ -52,6 +52,11 @@ def presumed_on_amd(node: Node) -> int | None:
     return 1 if node.kind == "defined" and name in _HIP_VERSIONS else None
 
 
+def presumed_through_torchport(node: Node) -> int | None:
+    """In torchport's own build for AMD, where sources take their CUDA path."""
+    return 0 if _AMD_SWITCH.fullmatch(node.text) else presumed_on_amd(node)
+
+
 def certain_on_amd(node: Node) -> int | None:
     """A macro's value in every AMD build, whichever compiler reads the file."""
     return {"__HIP_PLATFORM_AMD__": 1, "__HIP_PLATFORM_NVIDIA__": 0, "false": 0, "true": 1}.get(node.text)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from torchport.source.reading import Encoding, SourceError, decode, has_suffix, read_bytes
 from torchport.source.syntax.document import Document, words_of
 from torchport.source.syntax.guards import Guard, settle_guards
+from torchport.source.syntax.platforms import presumed_on_amd, presumed_through_torchport
 from torchport.source.syntax.preprocessor import Include, Macro, Switch
 from torchport.source.syntax.scopes import Scopes
 from torchport.source.tables.names import Names
@@ -26,8 +27,17 @@ _TORCH_FOLDERS = ("torch/", "ATen/", "c10/", "THC/", "THH/")
 class Project:
     """The sources named by the user. Each is read at most once, and only when asked for."""
 
-    def __init__(self, names: Names, files: Iterable[str] = (), include_folders: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        names: Names,
+        files: Iterable[str] = (),
+        include_folders: Iterable[str] = (),
+        *,
+        through_torchport: bool = False,
+    ) -> None:
+        """With `through_torchport`, its AMD build is torchport's and not plain HIP."""
         self.names = names
+        self.through_torchport = through_torchport
         self.files = list(files)
         self.include_folders = [folder for folder in include_folders if not is_toolkit(folder)]
         self._units: dict[str, Unit | SourceError] = {}
@@ -115,7 +125,9 @@ class Unit:
         self.text = text
         self.encoding = encoding
         self.document, self._guards = settle_guards(Document(path, text), project.names)
-        self.document.consult(self._switches)
+        self.document.consult(
+            self._switches, presumed_through_torchport if project.through_torchport else presumed_on_amd
+        )
         self._macros: dict[str, list[tuple[Unit, Macro]]] = {}
         self._marks: dict[str, frozenset[str]] = {}
         self._remembered: dict[Callable[[Unit], Any], Any] = {}

@@ -7,6 +7,7 @@ from torchport.source.syntax.document import Document
 from torchport.source.syntax.expressions import Node, evaluate, parse
 from torchport.source.syntax.lexer import Span
 from torchport.source.syntax.project import Unit
+from torchport.source.syntax.types import bytes_of, unaliased
 
 _INTEGER_WORDS = r"(?:unsigned|signed|long|short|int|char)\b"
 SCALAR_TYPE = (
@@ -73,6 +74,9 @@ def value(unit: Unit, span: Span) -> int | None:
 
     def value_of(owner: Unit, place: Span, depth: int) -> int | None:
         def lookup(node: Node) -> int | None:
+            if node.kind == "call" and node.text == "sizeof":
+                operand = owner.document.code[node.start + len(node.text) : node.end].strip("() ")
+                return bytes_of(unaliased(owner, operand))
             if node.kind != "name" or depth == _MAX_DEPTH:
                 return None
             defined = definition(owner, node.text, node.start) or definition(unit, node.text, span.start)

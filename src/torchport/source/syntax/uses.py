@@ -24,6 +24,7 @@ _TYPE_PREFIXES = {
         "namespace",
     ),
 }
+_KERNEL_ATTRIBUTES = {"__cluster_dims__", "__maxnreg__"}  # they may follow the type, as a name does
 _STATEMENT_REACH = 500
 _CUDA_PREFIX = re.compile(r"_|cu|CU|nv|NV|Cub|make_|atomic|nccl")
 
@@ -63,13 +64,15 @@ def is_own(unit: Unit, name: str) -> bool:
     """Whether the file, its headers or the files that include it declare the name."""
     supplied = unit.remembered(_supplied_names)
     if name not in supplied:
-        supplied[name] = any(_declares(each.document, name) for each in _surroundings(unit))
+        supplied[name] = any(_declares(each.document, name) for each in surroundings(unit))
     return supplied[name]
 
 
 def is_declarator(document: Document, word: Word) -> bool:
     """Whether the word is being declared here: `int word;`, `T* word(...)`, `(*word)(...)`."""
     before = document.token_before(word.start)
+    if word.text in _KERNEL_ATTRIBUTES:
+        return False
     if before.text in ("*", "&"):
         outer = document.token_before(before.start)
         if outer.text == "(":
@@ -98,7 +101,7 @@ def _supplied_names(unit: Unit) -> dict[str, bool]:
     return {}
 
 
-def _surroundings(unit: Unit) -> Iterator[Unit]:
+def surroundings(unit: Unit) -> Iterator[Unit]:
     yield from unit.visible
     for user in unit.users:
         yield from user.visible

@@ -32,6 +32,22 @@ def guards(unit: Unit) -> Iterator[Finding]:
             )
 
 
+def passed_over(unit: Unit) -> set[int]:
+    """The lines that HIP leaves for another arm of a test of the architecture, until it is translated."""
+    document = unit.document
+    values = {
+        guard.line: guard.value_in_hip
+        for guard in unit.guards
+        if guard.rewritten and guard.has_alternative and _COMPARISON.search(guard.condition)
+    }
+    lines: set[int] = set()
+    for branch in (branch for chain in document.chains for branch in chain) if values else ():
+        if (value := values.get(document.line_of(branch.directive.rest))) is not None:
+            start, end = (branch.end, branch.chain[-1].end) if value else branch.body
+            lines.update(range(document.line_of(start) + 1, document.line_of(end)))
+    return lines
+
+
 def guard_notes(unit: Unit) -> Iterator[Finding]:
     """What translation decided, or could not, for each guard that matters."""
     for guard in unit.guards:

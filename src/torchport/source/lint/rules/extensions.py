@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchport.findings import Finding
-from torchport.source.syntax.document import words_of
+from torchport.source.syntax.document import Word, words_of
 from torchport.source.syntax.launches import hides_commas, kernel_name, launches
 from torchport.source.syntax.lexer import Span
 from torchport.source.syntax.project import Project, Unit
 from torchport.source.syntax.scopes import Function
-from torchport.source.syntax.uses import files_using
+from torchport.source.syntax.uses import files_using, is_declarator
 
 _DEFAULT_STREAM = re.compile(
     r"(\((cuda|hip)Stream_t\) ?)?(0|NULL|nullptr)|(cuda|hip)Stream(Default|Legacy|PerThread)"
@@ -21,7 +21,11 @@ _SETS_DEVICE = re.compile(
     r"\w*(CUDA|HIP|Device|Stream)Guard\w*|\w*DEVICE_GUARD\w*|(cuda|hip)SetDevice|set_device|SetDevice"
     r"|\w*(Set|set)CurrentDevice|ExchangeDevice"
 )
+_STREAM_VARIABLE = re.compile(r"\b(?:(?:cuda|hip)Stream_t|CUDAStream|auto)\s+(?:const\s+)?(\w+)")
+_INITIALIZER = re.compile(r"\s*(?:=\s*([^;{]+?)|=?\s*\{\s*([^;]*?)\s*\}|\(\s*([^;]+?)\s*\))\s*;")
 _MAX_CALLERS = 200
+_MAX_COPIES = 4
+_REACH = 200
 
 
 class _Work(NamedTuple):
@@ -42,7 +46,7 @@ def default_stream(unit: Unit) -> Iterator[Finding]:
     for work in _work(unit):
         if (
             work.stream is not None
-            and _DEFAULT_STREAM.fullmatch(work.stream)
+            and _is_default(unit, work.stream, work.offset)
             and _serves_torch(unit, work.offset)
         ):
             message = (
@@ -51,6 +55,64 @@ def default_stream(unit: Unit) -> Iterator[Finding]:
                 "on any other, and outside a graph's capture; pass at::cuda::getCurrentCUDAStream()"
             )
             yield unit.document.finding("default-stream", "warning", work.offset, message)
+
+
+def _is_default(unit: Unit, stream: str, offset: int) -> bool:
+    for _ in range(_MAX_COPIES):
+        stream = stream.removesuffix(".stream()")
+        if not stream.isidentifier() or _DEFAULT_STREAM.fullmatch(stream):
+            break
+        stream = _only_value(unit, stream, offset)
+    return _DEFAULT_STREAM.fullmatch(stream) is not None
+
+
+def _only_value(unit: Unit, name: str, offset: int) -> str:
+    """Of a macro, or of a variable that nothing changes after its declaration. Empty if there is none."""
+    document = unit.document
+    if macros := unit.macros(name):
+        return macros[0][0].document.spelling(macros[0][1].body) if len(macros) == 1 else ""
+    function = unit.scopes.function_at(offset)
+    uses = unit.remembered(_stream_variables).get(name, [])
+    own = [use for use in uses if function and function.start <= use.start < function.body.end]
+    is_local = bool(own and is_declarator(document, own[0]))
+    if not (uses := own if is_local else uses):
+        return ""
+    first, *others = uses
+    declared = _INITIALIZER.match(document.code, first.end, first.end + _REACH)
+    head = re.split("[;{}]", document.code[max(first.start - _REACH, 0) : first.start])[-1]
+    if is_local:
+        is_private = function is not None and first.start > function.body.start
+    else:
+        is_private = (
+            not unit.scopes.holders_at(first.start)
+            and re.search(r"\b(?:static|const|constexpr)\b", head) is not None
+        )
+    if (
+        not declared
+        or not is_private
+        or not is_declarator(document, first)
+        or any(_may_change(unit, use) for use in others)
+    ):
+        return ""
+    return " ".join((declared[1] or declared[2] or declared[3] or "0").split())
+
+
+def _stream_variables(unit: Unit) -> dict[str, list[Word]]:
+    uses: dict[str, list[Word]] = {}
+    for word in unit.document.find(set(_STREAM_VARIABLE.findall(unit.document.code))):
+        uses.setdefault(word.text, []).append(word)
+    return uses
+
+
+def _may_change(unit: Unit, use: Word) -> bool:
+    """A function of the project's may take it by reference."""
+    document = unit.document
+    if document.token_before(use.start).text == "&" or re.match(
+        "=[^=]", document.code[(after := document.after(use.end)) : after + 2]
+    ):
+        return True
+    statement = re.split("[;{}]", document.code[max(use.start - _REACH, 0) : use.start])[-1]
+    return document.follows(use.end, ",", ")") and not re.search(r"\b(?:cu|hip|nccl)[\w:]*\s*\(", statement)
 
 
 def missing_guard(unit: Unit) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from torchport.findings import Finding
+from torchport.source.lint.rules import nvidia_only
 from torchport.source.lint.rules.python_flow import (
     ORDERINGS,
     Guards,
@@ -16,7 +17,7 @@ from torchport.source.lint.rules.python_flow import (
 )
 from torchport.source.reading import SourceError, read_python, read_text
 
-_WORTH_PARSING = re.compile(r"get_device_capability|get_device_properties|version\.cuda")
+_WORTH_PARSING = re.compile(r"get_device_capability|get_device_properties|version\.cuda|load_inline")
 _BUILDS_EXTENSION = re.compile(r"CUDAExtension|cpp_extension|cuda_cflags")
 # hipcc itself takes -use_fast_math with one dash.
 _NVCC_FLAG = re.compile(
@@ -31,14 +32,29 @@ _NUMERIC_CALLS = {"int", "float", "tuple", "list", "min", "max"}
 _FLAG_READERS = {"add_argument", "startswith", "remove", "index", "count", "print"}
 
 
-def check_python(path: str) -> list[Finding]:
+def read_module(path: str) -> Module | None:
+    """None if no rule could find anything in it."""
     text = read_text(path)
-    builds = path.endswith("setup.py") or _BUILDS_EXTENSION.search(text)
-    if not (builds or _WORTH_PARSING.search(text)):
-        return []
-    module = Module(_parse(path, read_python(path)))
-    findings = [*_capability_tests(path, module), *_version_parsing(path, module)]
-    return findings + list(_nvcc_flags(path, module) if builds else ())
+    is_worth_it = _builds(path, text) or _WORTH_PARSING.search(text) or nvidia_only.SIGNS.search(text)
+    if not is_worth_it:
+        return None
+    source = read_python(path)
+    return Module(_parse(path, source), source)
+
+
+def check_python(path: str, module: Module, *, through_torchport: bool) -> list[Finding]:
+    findings = [
+        *_capability_tests(path, module),
+        *_version_parsing(path, module),
+        *nvidia_only.findings(path, module),
+    ]
+    if _builds(path, module.source) and not through_torchport:  # whose stand-in for nvcc takes nvcc's flags
+        findings += _nvcc_flags(path, module)
+    return findings
+
+
+def _builds(path: str, text: str) -> bool:
+    return path.endswith("setup.py") or _BUILDS_EXTENSION.search(text) is not None
 
 
 def _parse(path: str, text: str) -> ast.Module:
@@ -99,7 +115,9 @@ def _version_parsing(path: str, module: Module) -> Iterator[Finding]:
         if not isinstance(node, ast.Name | ast.Attribute) or not holds_version(node):
             continue
         if _needs_string(node, module.parents[node]) and not (
-            module.has_asked_vendor(node) or tested.cover(node) or _is_caught(module, node)
+            module.has_asked_vendor(node)
+            or tested.cover(node)
+            or module.is_caught(node, "AttributeError|TypeError")
         ):
             message = (
                 "torch.version.cuda is None in ROCm, Intel and CPU builds of PyTorch, so this raises "
@@ -117,17 +135,6 @@ def _needs_string(node: ast.expr, parent: ast.AST) -> bool:
     return isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node
 
 
-def _is_caught(module: Module, node: ast.AST) -> bool:
-    for parent, child in module.ancestry(node):
-        if isinstance(parent, ast.Try) and child in parent.body:
-            caught = [
-                ast.unparse(handler.type) if handler.type else "Exception" for handler in parent.handlers
-            ]
-            if re.search("Exception|AttributeError|TypeError", " ".join(caught)):
-                return True
-    return False
-
-
 def _nvcc_flags(path: str, module: Module) -> Iterator[Finding]:
     by_line: dict[int, list[str]] = {}
     for node in module.nodes:
@@ -136,7 +143,7 @@ def _nvcc_flags(path: str, module: Module) -> Iterator[Finding]:
         flags = [match[0] for word in re.split(r" (?=-)", node.value) if (match := _NVCC_FLAG.match(word))]
         parent = module.parents[node]
         is_passed = not isinstance(parent, ast.Compare) and last_name(parent) not in _FLAG_READERS
-        if flags and node.value.startswith("-") and is_passed and not module.has_asked_vendor(node):
+        if flags and node.value.startswith("-") and is_passed and not module.is_used_only_after_asking(node):
             by_line.setdefault(node.lineno, []).extend(flags)
     for line, flags in by_line.items():
         listed = ", ".join(dict.fromkeys(flags))

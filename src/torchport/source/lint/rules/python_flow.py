@@ -11,6 +11,7 @@ _VENDOR = re.compile(r"(?i:(?<![a-z])(?:hip|rocm|amd(?!64)|gfx|nvidia))|Hip|Rocm
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # These are shared between nodes, so they have no one parent.
 _SHARED = (ast.expr_context, ast.operator, ast.boolop, ast.unaryop, ast.cmpop)
+_ADDERS = {"append", "extend", "insert"}
 _MAX_CALL_DEPTH = 3
 
 
@@ -45,17 +46,23 @@ def truth_tested(test: ast.AST) -> Iterator[ast.AST]:
 
 
 class Module:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, source: str) -> None:
+        self.source = source
         self._tree = tree
         self.nodes = [node for node in ast.walk(tree) if not isinstance(node, _SHARED)]
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
         self._scopes: dict[ast.AST, ast.AST] = {tree: tree}
         self._calls: dict[str, list[ast.AST]] = {}
         self._assignments: list[tuple[ast.expr, ast.expr]] = []
+        self._loads: dict[str, list[ast.Name]] = {}
         self._exits: list[ast.If | ast.Assert] = []
         for node in self.nodes[1:]:
             self._index(node)
         self._assignments.sort(key=lambda assignment: assignment[1].lineno)
+        self._values: dict[str, list[ast.expr]] = {}
+        for target, value in self._assignments:
+            if isinstance(target, ast.Name):
+                self._values.setdefault(target.id, []).append(value)
         self._vendor_guards = Guards(self, _asks_vendor)
         self._asked: dict[tuple[ast.AST, int], bool] = {}
 
@@ -64,6 +71,8 @@ class Module:
         self._scopes[node] = parent if isinstance(parent, _FUNCTIONS) else self._scopes[parent]
         if isinstance(node, ast.Call):
             self._calls.setdefault(last_name(node), []).append(node)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            self._loads.setdefault(node.id, []).append(node)
         elif isinstance(node, ast.Assign):
             self._assignments += [(target, node.value) for target in node.targets]
         elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
@@ -99,11 +108,68 @@ class Module:
             self._asked[function, depth] = by_callers or bool(_VENDOR.search(function.name))
         return self._asked[function, depth]
 
+    def is_used_only_after_asking(self, node: ast.AST, depth: int = 0) -> bool:
+        """Also true of a value that goes into a variable, if the same holds for each use of that."""
+        if self.has_asked_vendor(node):
+            return True
+        variable = self._receiver(node)
+        if variable is None or depth == _MAX_CALL_DEPTH:
+            return False
+        if (variable, depth) not in self._asked:
+            scope = self._scopes[variable]
+            uses = [
+                use
+                for use in self._loads.get(variable.id, [])
+                if scope in (self._tree, self._scopes[use])
+                and getattr(self.parents[use], "attr", "") not in _ADDERS
+            ]
+            self._asked[variable, depth] = bool(uses) and all(
+                self.is_used_only_after_asking(use, depth + 1) for use in uses
+            )
+        return self._asked[variable, depth]
+
+    def _receiver(self, node: ast.AST) -> ast.Name | None:
+        for parent, _ in self.ancestry(node):
+            match parent:
+                case (
+                    ast.Assign([ast.Name() as name])
+                    | ast.AugAssign(ast.Name() as name)
+                    | ast.AnnAssign(ast.Name() as name)
+                ):
+                    return name
+                case ast.Call(ast.Attribute(ast.Name() as name, method)) if method in _ADDERS:
+                    return name
+                case ast.stmt():
+                    break
+        return None
+
+    def is_caught(self, node: ast.AST, exceptions: str) -> bool:
+        """Whether a handler around it takes every exception, or one whose name matches."""
+        for parent, child in self.ancestry(node):
+            if isinstance(parent, ast.Try) and child in parent.body:
+                caught = [
+                    ast.unparse(handler.type) if handler.type else "Exception" for handler in parent.handlers
+                ]
+            elif isinstance(parent, ast.With):
+                caught = [
+                    ast.unparse(item) for item in parent.items if last_name(item.context_expr) == "suppress"
+                ]
+            else:
+                continue
+            if re.search(f"Exception|{exceptions}", " ".join(caught)):
+                return True
+        return False
+
+    def values_of(self, name: ast.Name) -> list[ast.expr]:
+        """What is assigned to it in its function, or else in the module."""
+        given = self._values.get(name.id, [])
+        own = [value for value in given if self._scopes[value] is self._scopes[name]]
+        return own or [value for value in given if self._scopes[value] is self._tree]
+
     def holders_of(
         self, is_source: Test, operands: Callable[[ast.AST], list[ast.expr]] | None = None
     ) -> Test:
-        """A test for expressions that hold a source's value: directly, in variables, or through "
-        "`operands`."""
+        """A test for expressions that hold a source's value: directly, in variables or through `operands`."""
         variables: set[tuple[ast.AST, str]] = set()
 
         def is_variable(node: ast.Name) -> bool:

@@ -4,15 +4,23 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from torchport.findings import Finding
+from torchport.findings import Finding, Severity
 from torchport.source.reading import has_suffix
-from torchport.source.syntax import symbols
+from torchport.source.syntax import symbols, types
 from torchport.source.syntax.assembly import foreign_assembly
-from torchport.source.syntax.document import Word
+from torchport.source.syntax.document import Word, words_of
+from torchport.source.syntax.expressions import parse
 from torchport.source.syntax.launches import launches
 from torchport.source.syntax.lexer import Span
 from torchport.source.syntax.project import Unit
-from torchport.source.syntax.uses import api_uses, foreign_header, is_declarator, is_own, lacking_uses
+from torchport.source.syntax.uses import (
+    api_uses,
+    foreign_header,
+    is_declarator,
+    is_own,
+    lacking_uses,
+    surroundings,
+)
 from torchport.source.tables.names import table
 
 OTHER_WAY = "give AMD builds another way under #ifdef __HIP_PLATFORM_AMD__"
@@ -22,11 +30,14 @@ _ADVICE = {
     r"atomic\w+_block": "drop the suffix: the atomic for the whole device is as strong",
     r"__nanosleep": "use __builtin_amdgcn_s_sleep",
     r"cooperative_groups/(reduce|scan)\.h": "write it with the tile's shuffles, or use hipcub",
+    r"__cluster_dims__|this_cluster|cluster_group": "AMD has no clusters, so exchange through global memory",
+    r"cudaGridDependencySynchronize|cudaTriggerProgrammatic\w+": "leave it out on AMD",
     r"nvml\.h": "use AMD SMI",
 }
 _ARITIES = {"hipGraphExecUpdate": 4, "hipModuleOccupancyMaxPotentialBlockSize": 5}
 # These take as many arguments as cuDNN's, in another order.
 _REORDERED = {"miopenConvolutionForward", "miopenConvolutionBackwardData", "miopenConvolutionBackwardWeights"}
+_WIDE_VALUE = re.compile(r"\w+(?:\.|->)(?:numel|nbytes)\(\)")
 _FLOATING_LITERAL = re.compile(r"-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?[fF]?")
 
 
@@ -111,18 +122,60 @@ def _host_min_and_max(unit: Unit) -> Iterator[Finding]:
     document = unit.document
     if not has_suffix(unit.path, ".cu", ".cuh"):
         return
+    severity: Severity
     for word in document.find_live({"min", "max"}):
         function = unit.scopes.function_at(word.start)
         if function is None or unit.scopes.may_be_on_device(word.start) or not _is_plain_call(unit, word):
             continue
         arguments = document.call_arguments(word) or []
-        has_fractions = len(arguments) == 2 and any(_is_floating(unit, argument) for argument in arguments)
-        if has_fractions and not unit.remembered(_sees_std) and not is_own(unit, word.text):
+        if len(arguments) != 2 or unit.remembered(_sees_std):
+            continue
+        if any(_is_floating(unit, argument) for argument in arguments):
+            severity, loss, other = "error", "the fractions", f"std::{word.text} or f{word.text}"
+        elif any(_is_wide(unit, argument) for argument in arguments):
+            severity, loss, other = "warning", "the upper half of a 64-bit number", f"std::{word.text}"
+        else:
+            continue
+        if not is_own(unit, word.text):
             message = (
-                f"in host code HIP's {word.text}() takes only int, and would silently cut off the "
-                f"fractions here; use std::{word.text} or f{word.text}"
+                f"in host code HIP's {word.text}() takes only int, and would silently cut off "
+                f"{loss} here; use {other}"
             )
+            yield document.finding("unsupported-api", severity, word.start, message)
+
+
+def narrow_atomics(unit: Unit) -> Iterator[Finding]:
+    """torchport's own build for AMD supplies these."""
+    return _lacking_atomics(
+        unit, {"half", "half2", "bfloat16", "bfloat162"}, "use a loop of atomicCAS on the word"
+    )
+
+
+def vector_atomics(unit: Unit) -> Iterator[Finding]:
+    return _lacking_atomics(unit, {"float2", "float4"}, "add each member by itself")
+
+
+def _lacking_atomics(unit: Unit, lacking: set[str], advice: str) -> Iterator[Finding]:
+    document = unit.document
+    for word in document.find_live({"atomicAdd"}):
+        arguments = document.call_arguments(word)
+        if not arguments or word.start in document.amd_only or is_declarator(document, word):
+            continue
+        name = types.plain_name(types.pointee(unit, arguments[0]))
+        if name in lacking and name not in unit.remembered(_own_atomics) and not unit.macros(word.text):
+            message = f"HIP has no atomicAdd for {name} up to ROCm 7.0 at least; {advice}"
             yield document.finding("unsupported-api", "error", word.start, message)
+
+
+def _own_atomics(unit: Unit) -> set[str]:
+    """The types for which the project has an atomicAdd of its own."""
+    names = set()
+    for each in surroundings(unit):
+        document = each.document
+        for word in document.find_live({"atomicAdd"}):
+            if is_declarator(document, word) and (parameters := document.call_arguments(word)):
+                names |= {types.plain_name(name) for name in words_of(document.spelling(parameters[0]))}
+    return names
 
 
 def _is_plain_call(unit: Unit, word: Word) -> bool:
@@ -141,3 +194,20 @@ def _is_floating(unit: Unit, argument: Span) -> bool:
     spelling = unit.document.spelling(argument)
     declared = symbols.declaration(unit, spelling, argument.start) if spelling.isidentifier() else None
     return bool(_FLOATING_LITERAL.fullmatch(spelling) or (declared and declared.type in ("float", "double")))
+
+
+def _is_wide(unit: Unit, argument: Span) -> bool:
+    """Whether it is a 64-bit value, or a sum or a product with one."""
+    spelling = unit.document.spelling(argument)
+    if _WIDE_VALUE.fullmatch(spelling):
+        return symbols.value(unit, argument) is None
+    pending = [parse(unit.document.code, *argument)]
+    while pending:
+        if (node := pending.pop()) and node.kind in ("+", "-", "*", "("):
+            pending += node.operands
+        elif node and node.kind == "name":
+            declared = symbols.declaration(unit, node.text, node.start)
+            is_constant = symbols.value(unit, Span(node.start, node.end)) is not None
+            if declared and symbols.integer_bits(declared.type) == 64 and not is_constant:
+                return True
+    return False

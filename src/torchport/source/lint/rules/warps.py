@@ -6,7 +6,14 @@ from collections.abc import Iterable, Iterator
 from torchport.findings import Finding
 from torchport.source.syntax.bounds import THREADS_PER_WAVE_SLOT, cuda_bounds
 from torchport.source.syntax.lanes import Assumption, assumptions
-from torchport.source.syntax.masks import GIVE_MASKS, LaneCall, is_ported, lane_calls
+from torchport.source.syntax.masks import (
+    GIVE_MASKS,
+    LaneCall,
+    Mask,
+    is_ported,
+    lane_calls,
+    masks_given_to_macros,
+)
 from torchport.source.syntax.project import Unit
 
 _LANE_BIT = re.compile(r"\b1[uU]? ?<< ?(?i:(?:my_?)?lane(?:_?id|_?idx)?)\b")
@@ -36,18 +43,27 @@ def warp_mask(unit: Unit, calls: Iterable[LaneCall] | None = None) -> Iterator[F
         if call.name.start in document.skipped:
             continue
         if call.mask and call.has_narrow_mask:
-            message = (
-                f"the mask `{document.spelling(call.mask.span)}` of {call.intrinsic} has no bits for "
-                "lanes 32 "
-                "to 63, and HIP takes only 64-bit masks; on AMD pass __activemask() or a 64-bit mask"
-            )
-            yield document.finding("warp-mask", "error", call.mask.span.start, message)
+            yield _narrow_mask(unit, call.intrinsic, call.mask)
         if call.narrowed_at is not None:
             message = (
                 f"the result of {call.intrinsic} is cut to 32 bits, which drops lanes 32 to 63 on AMD; "
                 "hold it in unsigned long long, and use __popcll and __ffsll"
             )
             yield document.finding("warp-mask", "error", call.narrowed_at, message)
+
+
+def masks_through_macros(unit: Unit) -> Iterator[Finding]:
+    for intrinsic, mask in masks_given_to_macros(unit):
+        if mask.bits == 32:
+            yield _narrow_mask(unit, intrinsic, mask)
+
+
+def _narrow_mask(unit: Unit, intrinsic: str, mask: Mask) -> Finding:
+    message = (
+        f"the mask `{unit.document.spelling(mask.span)}` of {intrinsic} has no bits for lanes 32 to 63, "
+        "and HIP takes only 64-bit masks; on AMD pass __activemask() or a 64-bit mask"
+    )
+    return unit.document.finding("warp-mask", "error", mask.span.start, message)
 
 
 def _narrow_lane_bits(unit: Unit, calls: list[LaneCall]) -> Iterator[Finding]:
