@@ -84,8 +84,9 @@ class Finding:
     def place(self) -> tuple[object, ...]:
         """Findings with the same are one: those of several ranks, or of one origin in a library."""
         if self.origin and self.origin.package:
-            return self.rule, self.origin
-        return self.rule, self.file, self.line, self.library and (self.library.file, self.library.line)
+            return self.rule, self.severity, self.origin
+        inside = self.library and (self.library.file, self.library.line)
+        return self.rule, self.severity, self.file, self.line, inside
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in ("rule", "severity", "file", "line", "message")}

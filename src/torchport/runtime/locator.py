@@ -56,6 +56,8 @@ class Locator:
     def _rank(self, file: str) -> int:
         if file.startswith((*self._framework, "<frozen ", "<eval_with_key>")) or _GENERATED.search(file):
             return FRAMEWORK
+        if file == "<string>" and "--multiprocessing-fork" in sys.orig_argv:  # what starts a spawned process
+            return FRAMEWORK
         if path_in_library(file):
             return LIBRARY
         return FRAMEWORK if file.startswith(self._standard_library) else USER

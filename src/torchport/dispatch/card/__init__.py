@@ -13,10 +13,12 @@ def profile_in_force(settings: Settings, capabilities: Capabilities) -> profiles
     return profiles.load(settings.profile or profiles.DEFAULT) if has_rules else None
 
 
-def rules_of(profile: profiles.Profile | None) -> dict[str, Rule]:
+def rules_of(profile: profiles.Profile | None, devices: int | None = None) -> dict[str, Rule]:
     """By overload."""
     RULES.clear()
     if profile:
         for subject in (determinism, products, results, waits):
             subject.register(profile)
+        if devices not in (None, 1):
+            waits.register_between_devices()
     return dict(RULES)

@@ -11,7 +11,7 @@ from torchport.profiles import Profile
 
 _NO_REDUCTION, _BY_MAXIMUM = 0, 2  # of a loss, and of an embedding bag
 
-# Each has a form `grad_input` too.
+# With their forms `grad_input`.
 _BACKWARD = {
     "avg_pool3d": "cuda",
     "adaptive_max_pool2d": "cuda",

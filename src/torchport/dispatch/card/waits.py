@@ -46,25 +46,20 @@ def register(profile: Profile) -> None:
             torch.cuda.current_stream(call.A.device).synchronize()
         return left, values, right.contiguous()  # the solver gives its transpose by columns
 
-    # These read the value to the CPU, so it may be any device's.
+    # These read the value to the CPU.
     @rule("masked_fill_.Tensor")
     def masked_fill(call: Call) -> Any:
-        is_read = call.self.is_cuda and call.value.is_cuda and call.value.dim() == 0
-        return aten.masked_fill_.Scalar(call.self, call.mask, call.value.item()) if is_read else None
-
-    @rule("index_fill_.int_Tensor")
-    def index_fill(call: Call) -> Any:
-        is_read = call.self.is_cuda and call.value.is_cuda and call.value.dim() == 0
         return (
-            aten.index_fill_.int_Scalar(call.self, call.dim, call.index, call.value.item())
-            if is_read
+            aten.masked_fill_.Scalar(call.self, call.mask, call.value.item())
+            if _has_its_value_there(call)
             else None
         )
 
-    @rule("fill_.Tensor")
-    def fill(call: Call) -> Any:
-        is_read = call.value.is_cuda and call.value.device != call.self.device and call.value.dim() == 0
-        return call.self.fill_(call.value.item()) if is_read else None
+    @rule("index_fill_.int_Tensor")
+    def index_fill(call: Call) -> Any:
+        if not _has_its_value_there(call):
+            return None
+        return aten.index_fill_.int_Scalar(call.self, call.dim, call.index, call.value.item())
 
     @rule("repeat_interleave.Tensor")
     def repeat_in_a_graph(call: Call) -> Any:
@@ -74,6 +69,20 @@ def register(profile: Profile) -> None:
             return None
         places = torch.arange(size, device=repeats.device)
         return torch.searchsorted(repeats.cumsum(0), places, right=True, out_int32=repeats.dtype == torch.int)
+
+
+def register_between_devices() -> None:
+    """Apart, as every `x[i] = number` pays for it."""
+
+    @rule("fill_.Tensor")
+    def fill(call: Call) -> Any:
+        is_read = _has_its_value_there(call) and call.value.device != call.self.device
+        return call.self.fill_(call.value.item()) if is_read else None
+
+
+def _has_its_value_there(call: Call) -> bool:
+    value = call.value
+    return isinstance(value, torch.Tensor) and value.is_cuda and value.dim() == 0 and call.self.is_cuda
 
 
 def _finds_unique_values(call: Call) -> bool:
