@@ -1,5 +1,5 @@
 # The hip and opencl drivers, as far as they can be run without their hardware.
-.PHONY: amd-headers test-drivers drivers-on-nvidia
+.PHONY: amd-headers test-drivers test-collectives drivers-on-nvidia
 
 # ROCm 6.0's headers, from the one wheel on PyPI that has them all.
 amd-headers: $(VENV)/amd/include/miopen/miopen.h
@@ -10,6 +10,11 @@ test: amd-headers
 
 test-drivers: setup amd-headers hiprtc
 	TORCHPORT_TEST_LONG=1 HIPRTC=$(abspath $(HIPRTC)) $(PYTHON) -m pytest -rP --show-capture=stdout tests/drivers $(ARGS)
+
+# NCCL's wheel goes beside the environment. Only its header is used.
+test-collectives: setup amd-headers
+	test -d $(VENV)/nccl || $(PIP) --no-deps --target $(VENV)/nccl nvidia-nccl-cu13==2.28.9
+	TORCHPORT_TEST_LONG=1 PYTHONPATH="$(abspath $(VENV)/nccl)" $(PYTHON) -m pytest tests/distributed/test_libraries.py $(ARGS)
 
 # It needs an NVIDIA GPU, CUDA 13 and a CUDA build of PyTorch.
 drivers-on-nvidia: setup amd-headers

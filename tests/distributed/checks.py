@@ -1,4 +1,10 @@
-"""What each rank checks, for any number of ranks. test_distributed.py starts it with torchrun."""
+"""What each rank checks, for any number of ranks. test_distributed.py starts it with torchrun.
+
+Its arguments are the starts of the checks' names, if not all are wanted, and these:
+--staged   collectives go through copies on the CPU
+--library  they go through NCCL or RCCL
+--lazy     the group is not bound to a device
+"""
 
 import copy
 import os
@@ -11,7 +17,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
@@ -19,6 +25,7 @@ RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 FACE = torch.accelerator.current_accelerator().type
 GPU, BACKEND = getattr(torch, FACE), {"cuda": "nccl", "xpu": "xccl"}[FACE]
 DEVICE = torch.device(FACE, int(os.environ["LOCAL_RANK"]) % GPU.device_count())
+ROOT = min(1, SIZE - 1)
 Op = dist.ReduceOp
 
 
@@ -51,15 +58,23 @@ def check_reductions():
     dist.all_reduce(flags)
     assert flags.view(torch.uint8).tolist() == [1, 1, 0]
 
+    for dtype in (torch.float8_e4m3fn, torch.cfloat):
+        x = of_rank(RANK, 2, 3, dtype=dtype).T
+        dist.all_reduce(x)
+        assert_close(x.cfloat(), of_all(2, 3).sum(0).T.cfloat())
+
     x = of_rank(RANK, 3)
-    dist.reduce(x, dst=1)
-    assert_close(x, of_all(3).sum(0) if RANK == 1 else of_rank(RANK, 3))
+    dist.reduce(x, dst=ROOT)
+    assert_close(x, of_all(3).sum(0) if RANK == ROOT else of_rank(RANK, 3))
     part = torch.empty(3, device=DEVICE)
     dist.reduce_scatter_tensor(part, of_rank(RANK, SIZE, 3), Op.AVG)
     assert_close(part, of_all(SIZE, 3).mean(0)[RANK])
     part = torch.empty(RANK + 1, device=DEVICE)
     dist.reduce_scatter(part, [of_rank(RANK, rank + 1) for rank in range(SIZE)])
     assert_close(part, of_all(RANK + 1).sum(0))
+    part = torch.empty(3, 2, device=DEVICE).T
+    dist.reduce_scatter(part, list(of_rank(RANK, SIZE, 2, 3)))
+    assert_close(part, of_all(SIZE, 2, 3).sum(0)[RANK])
 
 
 def check_moves():
@@ -67,19 +82,19 @@ def check_moves():
         x = of_rank(RANK, 2, 2, dtype=dtype)
         whole = torch.empty(SIZE * 2, 2, device=DEVICE, dtype=dtype)
         dist.all_gather_into_tensor(whole, x)
-        dist.broadcast(x, 1)
-        assert_close((whole, x), (of_all(2, 2, dtype=dtype).flatten(0, 1), of_rank(1, 2, 2, dtype=dtype)))
+        dist.broadcast(x, ROOT)
+        assert_close((whole, x), (of_all(2, 2, dtype=dtype).flatten(0, 1), of_rank(ROOT, 2, 2, dtype=dtype)))
     if hasattr(dist, "gather_single"):
         whole = torch.empty(SIZE, 3, device=DEVICE)
-        dist.gather_single(of_rank(RANK, 3), whole if RANK == 1 else None, dst=1)
-        assert RANK != 1 or torch.equal(whole, of_all(3))
+        dist.gather_single(of_rank(RANK, 3), whole if RANK == ROOT else None, dst=ROOT)
+        assert RANK != ROOT or torch.equal(whole, of_all(3))
     uneven = [torch.empty(rank, device=DEVICE) for rank in range(SIZE)]
     dist.all_gather(uneven, of_rank(RANK, RANK))
     assert_close(uneven, [of_rank(rank, rank) for rank in range(SIZE)])
 
     rows, x = torch.zeros(SIZE, 3, device=DEVICE), torch.empty(3, device=DEVICE)
-    dist.gather(of_rank(RANK, 3), list(rows) if RANK == 1 else None, dst=1)
-    dist.scatter(x, list(rows * 2) if RANK == 1 else None, src=1)
+    dist.gather(of_rank(RANK, 3), list(rows) if RANK == ROOT else None, dst=ROOT)
+    dist.scatter(x, list(rows * 2) if RANK == ROOT else None, src=ROOT)
     assert_close(x, of_rank(RANK, 3) * 2)
     dist.all_to_all(list(rows), list(of_rank(RANK, SIZE, 3)))
     assert_close(rows, of_all(SIZE, 3)[:, RANK])
@@ -100,7 +115,11 @@ def check_point_to_point():
         work.wait()
     assert_close(x, of_rank(before, 5))
 
-    works = dist.irecv(x, before), dist.isend(of_rank(RANK, 5) * 2, after)
+    if SIZE == 1:
+        return
+    calls = [lambda: dist.irecv(x, before), lambda: dist.isend(of_rank(RANK, 5) * 2, after)]
+    # A library's receive holds up its stream, so one rank must send first. gloo's does not.
+    works = [call() for call in (calls[::-1] if "--library" in sys.argv and RANK == 0 else calls)]
     GPU.synchronize()
     assert all(work.is_completed() for work in works)
     assert_close(x, of_rank(before, 5) * 2)
@@ -119,12 +138,23 @@ def check_asynchronous_forms():
     assert_close(pair, (of_all(2).sum(0), of_all(3).sum(0)))
 
 
+def check_a_split_group():
+    if "--lazy" in sys.argv or "--library" not in sys.argv:
+        return
+    split, x = dist.split_group(split_ranks=[list(range(SIZE))]), torch.empty(3, device=DEVICE)
+    ring = [(dist.irecv, x, RANK - 1), (dist.isend, of_rank(RANK, 3), RANK + 1)]
+    for work in dist.batch_isend_irecv([dist.P2POp(*op[:2], op[2] % SIZE, split) for op in ring]):
+        work.wait()
+    assert_close(x, of_rank((RANK - 1) % SIZE, 3))
+    dist.destroy_process_group(split)
+
+
 def check_groups():
     assert dist.get_backend() == BACKEND and dist.is_backend_available(BACKEND)
     options = getattr(dist, f"ProcessGroup{BACKEND.upper()}").Options(is_high_priority_stream=True)
-    alone = dist.new_group([1], pg_options=options, timeout=options._timeout)
+    alone = dist.new_group([ROOT], pg_options=options, timeout=options._timeout)
     x = of_rank(RANK, 3)
-    if RANK == 1:
+    if RANK == ROOT:
         dist.all_reduce(x, group=alone)
     mesh = dist.init_device_mesh(FACE, (1, SIZE), mesh_dim_names=("alone", "all"))
     for name in mesh.mesh_dim_names:
@@ -143,7 +173,7 @@ def check_what_nccl_refuses():
     with pytest.raises(ValueError, match="BAND with NCCL"):
         dist.all_reduce(x.int(), Op.BAND)
     with pytest.raises(ValueError, match="world_size times"):
-        dist.all_gather_into_tensor(x, x)
+        dist.all_gather_into_tensor(x[0], x)
 
 
 def gradients_of(model, inputs):
@@ -165,6 +195,17 @@ def check_ddp_gives_the_gradients_of_one_process():
         actual = gradients_of(parallel, batch.chunk(SIZE)[RANK].to(DEVICE))
         assert_close(actual, gradients_of(model, batch), check_device=False)
     assert_close(list(synchronized.buffers()), list(model.buffers()), check_device=False)
+
+
+def check_fsdp_gives_the_weights_of_one_process():
+    if "--library" not in sys.argv:
+        return
+    model, batch = model_and_batch()
+    sharded = FullyShardedDataParallel(copy.deepcopy(model), device_id=DEVICE)
+    for each, inputs in ((model, batch), (sharded, batch.chunk(SIZE)[RANK].to(DEVICE))):
+        gradients_of(each, inputs)
+        torch.optim.SGD(each.parameters(), 0.5).step()
+    assert_close(dict(sharded.state_dict()), dict(model.state_dict()), check_device=False)
 
 
 def check_ddp_with_a_hook():
@@ -203,11 +244,27 @@ def check_a_captured_collective():
         assert_close(x, of_all(3).sum(0) * factor)
 
 
+def check_a_captured_ring():
+    if "--library" not in sys.argv:
+        return
+    x, y, graph = of_rank(RANK, 3), torch.zeros(3, device=DEVICE), GPU.CUDAGraph()
+    ring = [dist.P2POp(dist.irecv, y, (RANK - 1) % SIZE), dist.P2POp(dist.isend, x, (RANK + 1) % SIZE)]
+    dist.batch_isend_irecv(ring)[0].wait()
+    with GPU.graph(graph):
+        dist.batch_isend_irecv(ring)[0].wait()
+        x.copy_(y + 1)
+    for _ in range(SIZE):
+        graph.replay()
+    assert_close(x, of_rank(RANK, 3) + SIZE)
+
+
 if __name__ == "__main__":
     GPU.set_device(DEVICE)
-    dist.init_process_group(BACKEND, device_id=DEVICE, timeout=timedelta(minutes=2))
+    bound = None if "--lazy" in sys.argv else DEVICE
+    dist.init_process_group(BACKEND, device_id=bound, timeout=timedelta(minutes=5))
+    chosen = tuple(f"check_{word}" for word in sys.argv[1:] if not word.startswith("--")) or "check_"
     for name, check in list(globals().items()):
-        if name.startswith("check_"):
+        if name.startswith(chosen):
             check()
     dist.destroy_process_group()
     print(f"rank {RANK} passed")

@@ -53,7 +53,9 @@ ALLOWED = [
     Skip("drivers/test_headers.py::*", "needs opencl-c-headers", OUTSIDE_CI),
     Skip("extensions/test_build.py::*", "no ROCm with its compiler and headers *", OUTSIDE_CI),
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
+    Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),
     # Too slow for CI.
+    Skip("distributed/test_libraries.py::*", "see `make test-collectives`", NOT_LONG),
     Skip("drivers/*", "see `make test-drivers`", NOT_LONG),
     # What the machine lacks.
     Skip("drivers/test_conformance.py::test_opencl_with_two_devices", "needs two cores", OUTSIDE_CI),

@@ -70,7 +70,7 @@ _METADATA = Routes(Last.AS_IS, "PyTorch's own code serves it, as it touches no e
 _ANY_DEVICE = Routes(Last.AS_IS, "PyTorch's own code serves it with other operators, as on a GPU")
 _PARTS = Routes(Last.PARTS, "PyTorch makes it of other operators, and each of those takes its own route")
 _RUNTIME = Routes(Last.RUNTIME, "allocation, copies and the commonest views are the runtime's own work")
-_COLLECTIVE = Routes(Last.OWN, "gloo serves the collectives, in the CPU's memory")
+_COLLECTIVE = Routes(Last.OWN, "NCCL or RCCL where the driver has it, and else gloo, in the CPU's memory")
 _LIBRARYS_OWN = Routes(Last.OWN, "the kernel that its library brings")
 _GPU_ONLY = Routes(
     Last.REFUSAL, "only a vendor's build of PyTorch has a kernel for it. Use `--driver native` on a real GPU."

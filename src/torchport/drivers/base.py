@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchport.drivers.capabilities import Capabilities
+from torchport.drivers.nccl import Installation
 from torchport.drivers.platforms import CUDA, Platform
 from torchport.drivers.tuning import Tuning
 
@@ -53,6 +54,10 @@ class Driver(ABC):
     def generated_source(self) -> str:
         """C++ that is compiled together with the files in the driver's folder."""
         return ""
+
+    def collectives(self) -> Installation | None:
+        """Of a library with NCCL's API, if the vendor has one. Such a driver has graphs of its own."""
+        return None
 
     def probe(self) -> None:  # noqa: B027
         """Raises TorchportError if no device answers. It may initialise the vendor's library."""

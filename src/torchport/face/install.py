@@ -64,7 +64,7 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     graphs.install(native, driver, locator)
     planned.start(native, driver, settings)
     router = Router(native, driver.capabilities, card.rules_of(profile, settings.devices))
-    router.install(distributed.install(recorder, settings.check))
+    router.install(distributed.install(driver, recorder, settings.check))
     foreign.install(router, is_virtual=not driver.capabilities.runs_nvidia_binaries)
     extensions.install(native, driver, settings, recorder, locator)
     legacy.install(native)

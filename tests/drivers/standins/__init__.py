@@ -21,6 +21,7 @@ FLAGS = ["-std=c++20", "-w", "-D__HIP_PLATFORM_AMD__", f"-I{AMD_HEADERS}"]
 _RUNTIME = "libamdhip64.so.6.0.0"
 _LIBRARIES = {"hiprtc": "libhiprtc.so.6", "hipblas": "libhipblas.so.2", "miopen": "libMIOpen.so.1"}
 _LIBRARIES |= {name: f"lib{name}.so.0" for name in ("hipfft", "hipsolver", "hipsparse")}
+_LIBRARIES["rccl"] = "librccl.so.1"
 
 
 def _nvidia_flags():

@@ -17,6 +17,7 @@ from torchport.drivers.cuda.sdk import (
     major_of,
 )
 from torchport.drivers.cuda.tuning import TUNINGS
+from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
 from torchport.errors import TorchportError
@@ -59,6 +60,10 @@ class CudaDriver(Driver):
             return None
         major = major_of(self._cublas)
         return f"Run `pip install nvidia-cu{name}{f'-cu{major}' * (major == 12 or name == 'dnn')}`"
+
+    def collectives(self) -> Installation:
+        package = "nvidia-nccl-cu12" if self.platform_version.startswith("12.") else "nvidia-nccl-cu13"
+        return Installation("NCCL", locate("libnccl.so.2"), f"Run `pip install {package}`.")
 
     def probe(self) -> None:
         library, count, text = ctypes.CDLL(_LIBCUDA), ctypes.c_int(), ctypes.c_char_p()

@@ -11,6 +11,7 @@ from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
 from torchport.drivers.hip import rocm, translation
 from torchport.drivers.hip.tuning import TUNINGS
+from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
 from torchport.errors import TorchportError, say_once
@@ -62,6 +63,10 @@ class HipDriver(Driver):
         library = self.capabilities.libraries.get(routine, "")
         file, package = _PACKAGES.get(library, (library.lower(),) * 2)
         return f"Install ROCm's package `{package}`" if library and not self._rocm.library(file) else None
+
+    def collectives(self) -> Installation:
+        library = self._rocm.library("rccl")
+        return Installation("RCCL", str(library) if library else None, "Install ROCm's package `rccl`.")
 
     def probe(self) -> None:
         self._architectures()

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 _c10d: Any = torch._C._distributed_c10d
+_TAG_OF_SHARING = 1  # a group that follows NCCL sends all of its tensors with 0
 _GLOO_ADDS = (
     torch.half,
     torch.bfloat16,
@@ -67,6 +68,24 @@ class Peers:
         work = getattr(self.backend, method)(*arguments, options)
         with explaining_failures(self.rank):
             work.wait()
+
+    @property
+    def timeout(self) -> timedelta:
+        return self._timeout if self._timeout > timedelta() else self.backend.options._timeout
+
+    def share(self, data: bytes, members: Sequence[int]) -> list[bytes]:
+        """That of each member, all of one length. They are the whole group, or two ranks."""
+        own = torch.tensor(list(data), dtype=torch.uint8, device="cpu")
+        rows = own.repeat(len(members), 1)
+        if isinstance(members, range):
+            self.gather_flat(rows, own)
+        else:
+            other = 1 - members.index(self.rank)
+            sending = self.backend.send([own], members[other], _TAG_OF_SHARING)
+            with explaining_failures(self.rank):
+                self.backend.recv([rows[other]], members[other], _TAG_OF_SHARING).wait()
+                sending.wait()
+        return [bytes(row) for row in rows.tolist()]
 
     def barrier(self) -> None:
         self._run("barrier", _c10d.BarrierOptions())

@@ -1,6 +1,8 @@
 """The kernels of the c10d operators on the device. See Note [Collectives and streams] in work.py."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,21 +12,31 @@ from torch import Tensor
 from torchport.dispatch import naming
 from torchport.dispatch.shim import Native
 from torchport.face.distributed import work
-from torchport.face.distributed.algorithms import Peers, as_bytes, as_sent, explaining_failures, store
-from torchport.face.host_work import run_on_host
-from torchport.face.patching import unsupported
+from torchport.face.distributed.algorithms import Peers, explaining_failures
+from torchport.face.distributed.links import Links, follows_nccl
+from torchport.face.distributed.transport import Reduction, Transfer, Transport
+from torchport.face.patching import replace, unsupported
 
 _Tensors = Sequence[Tensor]
 _NOT_IN_NCCL = (dist.ReduceOp.BAND, dist.ReduceOp.BOR, dist.ReduceOp.BXOR)
 
 
+class _Batches(threading.local):
+    def __init__(self) -> None:
+        # By group, the transfers that start when its batch ends, and what then finishes their works.
+        self.open: dict[Any, list[tuple[Transfer, Callable[[], None]]]] = {}
+
+
+_batches = _Batches()
+
+
 class Call:
     """One call of an operator. Each public method serves the operator of its name."""
 
-    def __init__(self, name: str, group: Any, timeout_ms: int, is_async: bool) -> None:
-        self._name, self._group, self._is_async = f"c10d::{name}", group, is_async
+    def __init__(self, name: str, links: Links, group: Any, timeout_ms: int, is_async: bool) -> None:
+        self._name, self._links, self._group, self._is_async = f"c10d::{name}", links, group, is_async
         self._peers = Peers(group._get_backend(torch.device(naming.device_type())), timeout_ms)
-        self._is_nccl = group.name() in ("nccl", "xccl")
+        self._is_nccl = follows_nccl(group)
 
     def allreduce_(self, tensors: _Tensors, op: Any, sparse_indices: Tensor | None = None) -> Any:
         if tensors[0].is_sparse:
@@ -32,28 +44,23 @@ class Call:
         return tensors, self.allreduce_coalesced_(self._one(tensors), op)
 
     def allreduce_coalesced_(self, tensors: _Tensors, op: Any) -> Any:
-        reduced = self._reducer(op, tensors)
-        return self._run(tensors, (), lambda a, _: list(map(store, a, map(reduced, map(as_sent, a)))))
+        reduction = self._reduction(op, tensors)
+        return self._run(tensors, (), lambda over: over.all_reduce(tensors, reduction))
 
     def reduce_(self, tensors: _Tensors, op: Any, root: int, root_tensor: int) -> Any:
-        reduced = self._reducer(op, self._one(tensors))
-        if self._peers.rank == self._rank(root):
-            return self.allreduce_coalesced_(tensors, op)
-        return self._run((), tensors, lambda _, inputs: reduced(as_sent(inputs[0]).clone()))
+        reduction, root = self._reduction(op, self._one(tensors)), self._rank(root)
+        return self._run(tensors, (), lambda over: over.reduce(tensors[0], reduction, root))
 
     def broadcast_(self, tensors: _Tensors, root: int, root_tensor: int) -> Any:
         self._check_dense(self._one(tensors))
-        outputs, inputs = ((), tensors) if self._peers.rank == self._rank(root) else (tensors, ())
-        return tensors, self._run(outputs, inputs, lambda a, b: self._peers.broadcast((a or b)[0], root))
+        root = self._rank(root)
+        return tensors, self._run(tensors, (), lambda over: over.broadcast(tensors[0], root))
 
     def allgather_(self, outputs: Sequence[_Tensors], inputs: _Tensors) -> Any:
         self._check_dense(self._one(inputs))
         self._check_list(outputs[0], inputs[0])
-        size = self._peers.size
         return outputs, self._run(
-            outputs[0],
-            inputs,
-            lambda a, b: self._peers.exchange(dict(enumerate(a)), dict(enumerate(b * size))),
+            outputs[0], inputs, lambda over: over.all_gather_parts(outputs[0], inputs[0])
         )
 
     def allgather_coalesced_(self, outputs: Sequence[_Tensors], inputs: _Tensors) -> Any:
@@ -66,14 +73,14 @@ class Call:
     def allgather_into_tensor_coalesced_(self, outputs: _Tensors, inputs: _Tensors) -> Any:
         for output, input in zip(outputs, inputs, strict=True):
             self._check_parts(output, input, "output")
-        return self._run(outputs, inputs, lambda a, b: list(map(self._peers.gather_flat, a, b)))
+        return self._run(outputs, inputs, lambda over: over.all_gather(outputs, inputs))
 
     def gather_(self, outputs: Sequence[_Tensors], inputs: _Tensors, root: int) -> Any:
         received = outputs[0] if self._peers.rank == self._rank(root) else ()
         if self._peers.rank == root:
             self._check_list(received, inputs[0])
         return self._run(
-            received, inputs, lambda a, b: self._peers.exchange(dict(enumerate(a)), {root: b[0]})
+            received, inputs, lambda over: over.exchange(dict(enumerate(received)), {root: inputs[0]})
         )
 
     def gather_into_tensor_(self, output: Tensor, input: Tensor, root: int) -> Any:
@@ -87,20 +94,15 @@ class Call:
         if self._peers.rank == root:
             self._check_list(sent, outputs[0])
         return outputs, self._run(
-            outputs, sent, lambda a, b: self._peers.exchange({root: a[0]}, dict(enumerate(b)))
+            outputs, sent, lambda over: over.exchange({root: outputs[0]}, dict(enumerate(sent)))
         )
 
     def reduce_scatter_(self, outputs: _Tensors, inputs: Sequence[_Tensors], op: Any) -> Any:
         self._check_list(inputs[0], outputs[0])
-        reduced = self._reducer(op, self._one(outputs))
-
-        def compute(results: _Tensors, parts: _Tensors) -> None:
-            total = reduced(torch.cat([part.reshape(-1) for part in parts]))
-            results[0].copy_(
-                total.split([part.numel() for part in parts])[self._peers.rank].view_as(results[0])
-            )
-
-        return outputs, self._run(outputs, inputs[0], compute)
+        reduction, parts = self._reduction(op, self._one(outputs)), inputs[0]
+        return outputs, self._run(
+            outputs, parts, lambda over: over.reduce_scatter_parts(outputs[0], parts, reduction)
+        )
 
     def _reduce_scatter_base_(self, output: Tensor, input: Tensor, op: Any) -> Any:
         return output, self.reduce_scatter_tensor_coalesced_([output], [input], op)
@@ -108,68 +110,38 @@ class Call:
     def reduce_scatter_tensor_coalesced_(self, outputs: _Tensors, inputs: _Tensors, op: Any) -> Any:
         for output, input in zip(outputs, inputs, strict=True):
             self._check_parts(input, output, "input")
-        reduced = self._reducer(op, inputs)
-
-        def compute(output: Tensor, input: Tensor) -> None:
-            store(
-                output,
-                reduced(as_sent(input).clone()).view(self._peers.size, output.numel())[self._peers.rank],
-            )
-
-        return self._run(outputs, inputs, lambda a, b: list(map(compute, a, b)))
+        reduction = self._reduction(op, inputs)
+        return self._run(outputs, inputs, lambda over: over.reduce_scatter(outputs, inputs, reduction))
 
     def alltoall_(self, outputs: _Tensors, inputs: _Tensors) -> Any:
         self._check_list(outputs, inputs[0], sized=False)
         self._check_list(inputs, inputs[0], sized=False)
         self._check_dense([*outputs, *inputs])
         return outputs, self._run(
-            outputs, inputs, lambda a, b: self._peers.exchange(dict(enumerate(a)), dict(enumerate(b)))
+            outputs, inputs, lambda over: over.exchange(dict(enumerate(outputs)), dict(enumerate(inputs)))
         )
 
     def alltoall_base_(self, output: Tensor, input: Tensor, rows: list[int], rows_sent: list[int]) -> Any:
         self._check_dense([output, input])
         counts = self._bytes_by_rank(output, rows), self._bytes_by_rank(input, rows_sent)
-        return self._run([output], [input], lambda a, b: self._peers.exchange_flat(a[0], b[0], *counts))
+        return self._run([output], [input], lambda over: over.exchange_flat(output, input, *counts))
 
     def barrier(self, tensor: Tensor, device_ids: list[int]) -> Any:
         device = torch.device(naming.device_type(), device_ids[0]) if device_ids else tensor.device
         stream = work.stream_for(self._group, device)
         stream.synchronize()
+        # Programs rely on it to connect a group, before a batch in which only some ranks take part.
+        self._links.connect(
+            self._group, self._peers, stream.device.index, range(self._peers.size), is_a_guess=True
+        )
         self._peers.barrier()
         return work.finished(stream, [tensor])
 
     def send(self, tensors: _Tensors, destination: int, tag: int) -> Any:
-        stream, sent = self._start_transfer(tensors, destination), []
-        with naming.device_module().stream(stream):
-            run_on_host(self._name, (), tensors, lambda _, b: sent.append(as_bytes(b[0]).clone()))
-        transfer = self._peers.backend.send(sent, destination, 0 if self._is_nccl else tag)
-
-        def finish() -> int:
-            with explaining_failures(self._peers.rank):
-                transfer.wait()
-            return self._peers.rank
-
-        return work.in_background(stream, list(tensors), finish)
+        return self._transfer(tensors, destination, tag, sends=True)
 
     def recv_(self, tensors: _Tensors, source: int | None, tag: int) -> Any:
-        stream, backend = self._start_transfer(tensors, source), self._peers.backend
-        data, places = torch.empty(tensors[0].nbytes, dtype=torch.uint8, device="cpu"), []
-        with naming.device_module().stream(stream):  # the write is seen from now on, whenever the data comes
-            run_on_host(self._name, tensors, (), lambda a, _: places.append(a[0]))
-        tag = 0 if self._is_nccl else tag
-        transfer = (
-            backend.recv_anysource([data], tag) if source is None else backend.recv([data], source, tag)
-        )
-
-        def finish() -> int:
-            with explaining_failures(self._peers.rank):
-                transfer.wait()
-            store(places[0], data)
-            if places[0].data_ptr() != tensors[0].data_ptr():
-                tensors[0].data.copy_(places[0])
-            return int(transfer._source_rank())
-
-        return work.in_background(stream, list(tensors), finish)
+        return self._transfer(tensors, source, tag, sends=False)
 
     def recv_any_source_(self, tensors: _Tensors, tag: int) -> Any:
         if self._is_nccl:
@@ -178,18 +150,48 @@ class Call:
             )
         return self.recv_(tensors, None, tag)
 
-    def _run(
-        self, outputs: _Tensors, inputs: _Tensors, compute: Callable[[list[Tensor], list[Tensor]], object]
-    ) -> Any:
-        tensors = [*outputs, *inputs]
-        stream = self._stream(tensors)
-        with naming.device_module().stream(stream):
-            run_on_host(self._name, outputs, inputs, compute)
+    def _run(self, outputs: _Tensors, inputs: _Tensors, action: Callable[[Transport], None]) -> Any:
+        stream = self._stream([*outputs, *inputs])
+        with self._transport(stream, range(self._peers.size)) as transport:
+            action(transport)
         if not self._is_async:
             naming.device_module().current_stream(stream.device).wait_stream(stream)
         return work.finished(stream, list(outputs or inputs))
 
-    def _stream(self, tensors: _Tensors) -> torch.Stream:
+    @contextmanager
+    def _transport(self, stream: torch.Stream, members: Sequence[int]) -> Iterator[Transport]:
+        """None of the user's modes may see what it does."""
+        with naming.device_module().stream(stream), torch._C._DisableTorchDispatch(), torch.no_grad():
+            yield self._links.transport(self._name, self._group, self._peers, stream.device.index, members)
+
+    def _transfer(self, tensors: _Tensors, peer: int | None, tag: int, sends: bool) -> Any:
+        self._check_dense(self._one(tensors))
+        transfer = Transfer(tensors[0], peer and self._rank(peer), 0 if self._is_nccl else tag, sends)
+        if (batch := _batches.open.get(self._group)) is not None:
+            promise, finish = work.promised(self._stream(tensors), list(tensors), peer)
+            batch.append((transfer, finish))
+            return promise
+        members = self._links.members(self._group, self._peers, peer)
+        stream = self._stream(tensors, None if isinstance(members, range) else members)
+        with self._transport(stream, members) as transport:
+            return transport.transfer([transfer])[0]
+
+    def _end_batch(self, device: torch.device) -> Any:
+        """Only sends and receives are held back. The work stands for all calls of the batch."""
+        batch = _batches.open.pop(self._group, [])
+        transfers = [transfer for transfer, _ in batch]
+        tensors = [transfer.tensor for transfer in transfers]
+        if not batch:
+            stream = work.stream_for(self._group, naming.device_module().current_stream(device).device)
+            return work.finished(stream, [torch.empty(0, device=stream.device)])
+        stream = self._stream(tensors)
+        with self._transport(stream, range(self._peers.size)) as transport:
+            work.join(transport.transfer(transfers))
+        for _, finish in batch:
+            finish()
+        return work.finished(stream, tensors)
+
+    def _stream(self, tensors: _Tensors, pair: object = None) -> torch.Stream:
         devices = {tensor.device for tensor in tensors}
         if len(devices) > 1 or any(tensor.layout != torch.strided for tensor in tensors):
             raise ValueError(
@@ -197,20 +199,10 @@ class Call:
             )
         if self._is_nccl and any(tensor.dtype == torch.int16 for tensor in tensors):
             raise TypeError("Input tensor data type is not supported for NCCL process group: Short")
-        stream = work.stream_for(self._group, devices.pop())
+        stream = work.stream_for(self._group, devices.pop(), pair)
         for tensor in tensors if self._is_async else ():
             tensor.record_stream(stream)
         return stream
-
-    def _start_transfer(self, tensors: _Tensors, peer: int | None) -> torch.Stream:
-        if naming.device_module().is_current_stream_capturing():
-            raise NotImplementedError(
-                f"torchport cannot capture {self._name} in a graph. Move it out of the capture."
-            )
-        if peer is not None and self._rank(peer) == self._peers.rank:
-            raise NotImplementedError("torchport cannot send from a rank to itself. Use copy_().")
-        self._check_dense(self._one(tensors))
-        return self._stream(tensors)
 
     def _allreduce_sparse(self, tensor: Tensor, op: Any) -> Any:
         if self._is_nccl:
@@ -224,15 +216,13 @@ class Call:
             naming.device_module().current_stream(tensor.device), [tensor.copy_(transfer.result()[0])]
         )
 
-    def _reducer(self, op: Any, tensors: _Tensors) -> Callable[[Tensor], Tensor]:
+    def _reduction(self, op: Any, tensors: _Tensors) -> Reduction:
         self._check_dense(tensors)
         if self._is_nccl and op.op in _NOT_IN_NCCL:
             raise ValueError(f"Cannot use ReduceOp.{op.op.name} with NCCL")
         if op.op == dist.ReduceOp.AVG and any(tensor.dtype == torch.bool for tensor in tensors):
             raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
-        factor = op.__getstate__()[1] if op.op == dist.ReduceOp.PREMUL_SUM else None
-        factor = factor.cpu().reshape(()) if isinstance(factor, Tensor) else factor
-        return lambda flat: self._peers.reduced(flat, op, factor)
+        return Reduction(op, op.__getstate__()[1] if op.op == dist.ReduceOp.PREMUL_SUM else None)
 
     def _one(self, tensors: _Tensors) -> _Tensors:
         if len(tensors) != 1:
@@ -277,7 +267,29 @@ class Call:
         return [count * (tensor.nbytes // max(1, len(tensor))) for count in rows]
 
 
-def _kernel(part: Callable[[], Native], name: str) -> Callable[..., Any]:
+def install_batches(links: Links) -> None:
+    start, end = dist.ProcessGroup._start_coalescing, dist.ProcessGroup._end_coalescing
+
+    def is_ours(group: Any, device: torch.device) -> bool:
+        return device.type == naming.device_type() and isinstance(
+            group._get_backend(device), dist.ProcessGroupGloo
+        )
+
+    def start_batch(group: Any, device: torch.device) -> None:
+        if not is_ours(group, device):
+            return start(group, device)
+        _batches.open[group] = []
+
+    def end_batch(group: Any, device: torch.device) -> Any:
+        if not is_ours(group, device):
+            return end(group, device)
+        with torch._C.DisableTorchFunction():
+            return Call("batch_isend_irecv", links, group, -1, True)._end_batch(device)
+
+    replace(dist.ProcessGroup, _start_coalescing=start_batch, _end_coalescing=end_batch)
+
+
+def _kernel(part: Callable[[], Native], links: Links, name: str) -> Callable[..., Any]:
     formals = torch._C._get_schema(f"c10d::{name}", "").arguments
     names, defaults = [formal.name for formal in formals], [formal.default_value for formal in formals]
     op, key = f"c10d::{name}", naming.dispatch_key()
@@ -294,7 +306,7 @@ def _kernel(part: Callable[[], Native], name: str) -> Callable[..., Any]:
         if "reduce_op" in given:
             given["reduce_op"] = part().unbox_reduction(given["reduce_op"])
         given.pop("config", None)  # it only tunes NCCL's kernels
-        call = Call(name, group, given.pop("timeout", -1), given.pop("async_op", True))
+        call = Call(name, links, group, given.pop("timeout", -1), given.pop("async_op", True))
         with torch._C.DisableTorchFunction():
             result = getattr(call, name)(*given.values())
         return (result[0], result[1].boxed()) if isinstance(result, tuple) else result.boxed()
@@ -307,5 +319,5 @@ def served() -> list[str]:
     return [op for op in registered if op.startswith("c10d::") and hasattr(Call, op.removeprefix("c10d::"))]
 
 
-def kernels(part: Callable[[], Native]) -> dict[str, Callable[..., Any]]:
-    return {op: _kernel(part, op.removeprefix("c10d::")) for op in served()}
+def kernels(part: Callable[[], Native], links: Links) -> dict[str, Callable[..., Any]]:
+    return {op: _kernel(part, links, op.removeprefix("c10d::")) for op in served()}

@@ -1,4 +1,4 @@
-"""ProcessGroupNCCL: a gloo backend under NCCL's name, with NCCL's options."""
+"""ProcessGroupNCCL: a gloo backend under NCCL's name, with NCCL's options. links.py picks the transport."""
 
 import contextlib
 import ipaddress
@@ -15,7 +15,9 @@ import torch
 import torch.distributed as dist
 
 from torchport.dispatch import naming, releases
-from torchport.face.patching import add, do_nothing, provide, replace, unsupported
+from torchport.face.distributed.algorithms import Peers
+from torchport.face.distributed.links import Links, follows_nccl
+from torchport.face.patching import add, do_nothing, provide, replace, unsupported, wrap
 
 _VERSION = (2, 28, 9)  # the one that torch 2.11 comes with
 _DEFAULT_TIMEOUT = timedelta(minutes=10)
@@ -114,7 +116,41 @@ class ProcessGroupXCCL(ProcessGroupNCCL):
         return "xccl"
 
 
-def install(load_parts: Callable[[], object]) -> None:
+def _follow_groups(links: Links) -> None:
+    """A group's communicators start with it if it is bound to a device, and end with it."""
+
+    def connect(group: Any, backend: Any, device: torch.device) -> None:
+        peers = Peers(backend, -1)
+        links.connect(group, peers, device.index, range(peers.size))
+
+    def connect_early(backend: Any, device: torch.device) -> None:
+        for group in [group for group, own in _backends.items() if own is backend]:
+            connect(group, backend, device)
+
+    @wrap(dist.ProcessGroup, "split_group")
+    def split_group(original: Any, *arguments: object, **options: object) -> Any:
+        group = original(*arguments, **options)  # its backends are made in C++, as plain gloo
+        if group is not None and follows_nccl(group):
+            _backends[group] = backend = group._get_backend(torch.device(naming.device_type()))
+            if device := getattr(arguments[0], "bound_device_id", None):
+                connect(group, backend, device)
+        return group
+
+    for name in ("shutdown", "abort"):
+
+        @wrap(dist.ProcessGroup, name)
+        def close(original: Any, group: Any, waits: bool = name == "shutdown") -> None:
+            links.close(group, waits)
+            original(group)
+
+    def takes_batches(backend: Any) -> bool:
+        return links.may_use_a_library and any(own is backend for own in _backends.values())
+
+    add(ProcessGroupNCCL, eager_connect_single_device=connect_early)
+    add(_Gloo, supports_coalescing=property(takes_batches))
+
+
+def install(load_parts: Callable[[], object], links: Links) -> None:
     register = dist.ProcessGroup._register_backend
 
     def register_and_keep(group: Any, device: torch.device, backend_type: Any, backend: Any = None) -> None:
@@ -124,6 +160,7 @@ def install(load_parts: Callable[[], object]) -> None:
             load_parts()  # now, or the first collective would spend its timeout on compiling
 
     replace(dist.ProcessGroup, _register_backend=register_and_keep)
+    _follow_groups(links)
     add(_Gloo._Options, __copy__=_copy_options, __deepcopy__=_copy_options)
     c10d = sys.modules["torch.distributed.distributed_c10d"]
     backend = ProcessGroupNCCL if naming.device_type() == "cuda" else ProcessGroupXCCL

@@ -2,9 +2,9 @@
 
 Note [Collectives and streams]
 As with NCCL, a group works on a stream of its own, which first waits for the current one, and `wait()`
-makes the current stream wait in turn. So `--check` sees a result that is used before `wait()`. The data
-has in truth arrived when the call returns. Only sends and receives go on in the background, since two
-ranks that each start with one would wait for each other.
+makes the current stream wait in turn. So `--check` sees a result that is used before `wait()`. Over gloo
+the data has in truth arrived when the call returns. Only sends and receives go on in the background, since
+two ranks that each start with one would wait for each other.
 """
 
 import atexit
@@ -56,15 +56,15 @@ class _Progress:
         return self.source
 
 
-_streams: dict[tuple[str, torch.device], torch.Stream] = {}
+_streams: dict[tuple[str, torch.device, object], torch.Stream] = {}
 _progress: weakref.WeakKeyDictionary[object, _Progress] = weakref.WeakKeyDictionary()
 _transfers: dict[threading.Thread, _Future] = {}
 _local = threading.local()
 
 
-def stream_for(group: Any, device: torch.device) -> torch.Stream:
-    """The group's stream, behind all that the current one has been given."""
-    key = group.group_name, device
+def stream_for(group: Any, device: torch.device, pair: object = None) -> torch.Stream:
+    """The stream of the group, or of a pair of its ranks, behind all that the current one has been given."""
+    key = group.group_name, device, pair
     if key not in _streams:
         _streams[key] = naming.device_module().Stream(device)
     _streams[key].wait_stream(naming.device_module().current_stream(device))
@@ -72,23 +72,47 @@ def stream_for(group: Any, device: torch.device) -> torch.Stream:
 
 
 def _start(stream: torch.Stream) -> tuple[Any, _Progress]:
-    progress = _Progress(torch.futures.Future(devices=[stream.device]), stream.record_event())
+    progress = _Progress(torch.futures.Future(devices=[stream.device]), naming.device_module().Event())
     work = _c10d._create_work_from_future(progress.future)
     _progress[work] = progress
     _local.latest = work  # the caller gets this very object back from C++ only if it still lives
     return work, progress
 
 
-def finished(stream: torch.Stream, results: list[Tensor]) -> Any:
-    work, progress = _start(stream)
-    with naming.device_module().stream(stream):
-        progress.future.set_result(results)
+def finished(stream: torch.Stream, results: list[Tensor], source: int | None = None) -> Any:
+    """It is done when the stream has come so far."""
+    work, finish = promised(stream, results, source)
+    finish()
     return work
+
+
+def promised(
+    stream: torch.Stream, results: list[Tensor], source: int | None
+) -> tuple[Any, Callable[[], None]]:
+    """The work of a call that is not queued yet, and what to call once it is."""
+    work, progress = _start(stream)
+    progress.source = -1 if source is None else source
+
+    def finish() -> None:
+        progress.event.record(stream)
+        with naming.device_module().stream(stream):
+            progress.future.set_result(results)
+
+    return work, finish
+
+
+def join(works: Iterable[Any]) -> None:
+    """Waits for those that go on in the background, and raises their errors."""
+    for work in works:
+        if thread := _progress[work].thread:
+            thread.join()
+            _progress[work].future.value()
 
 
 def in_background(stream: torch.Stream, results: list[Tensor], finish: Callable[[], int]) -> Any:
     """`finish` waits for a transfer, and answers the rank that it came from."""
     work, progress = _start(stream)
+    progress.event.record(stream)
 
     def complete() -> None:
         try:
@@ -122,33 +146,6 @@ def _after_transfers(synchronize: Callable[..., None]) -> Callable[..., None]:
     return wait
 
 
-def _install_coalescing() -> None:
-    """Calls are never held back, so a batch only has to end with a work that stands for them all."""
-    start, end = dist.ProcessGroup._start_coalescing, dist.ProcessGroup._end_coalescing
-
-    def is_ours(group: Any, device: torch.device) -> bool:
-        return device.type == naming.device_type() and isinstance(
-            group._get_backend(device), dist.ProcessGroupGloo
-        )
-
-    def start_batch(group: Any, device: torch.device) -> None:
-        if not is_ours(group, device):
-            return start(group, device)
-        _local.before_batch = set(_transfers)
-
-    def end_batch(group: Any, device: torch.device) -> Any:
-        if not is_ours(group, device):
-            return end(group, device)
-        for thread, future in list(_transfers.items()):
-            if thread not in _local.before_batch:
-                thread.join()
-                future.value()  # raises its error
-        stream = stream_for(group, naming.device_module().current_stream(device).device)
-        return finished(stream, [torch.empty(0, device=stream.device)])
-
-    replace(dist.ProcessGroup, _start_coalescing=start_batch, _end_coalescing=end_batch)
-
-
 def _answer_from_progress(name: str) -> None:
     original = get(_c10d.Work, name)
 
@@ -165,7 +162,6 @@ def _answer_from_progress(name: str) -> None:
 def install() -> None:
     for name in ("wait", "synchronize", "block_current_stream", "is_completed", "_source_rank"):
         _answer_from_progress(name)
-    _install_coalescing()
     for name in (f"_{naming.device_type()}_synchronize", "_accelerator_synchronizeDevice"):
         replace(torch._C, **{name: _after_transfers(get(torch._C, name))})
     # A thread that is still inside C++ when Python ends would abort the process.
