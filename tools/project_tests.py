@@ -37,6 +37,7 @@ class Project:
     devices: int = 1
     picks_its_device: bool = False  # its tests never skip, and use a GPU if there is one
     has_tests: bool = True
+    options: str = ""  # of pytest
 
 
 PROJECTS = {
@@ -51,6 +52,7 @@ PROJECTS = {
         "tests/test_custom_models.py tests/test_initialization.py tests/test_mixed.py",
         "transformers datasets scipy parameterized pytest-cov accelerate==1.16.0 diffusers==0.43.0",
         picks_its_device=True,
+        options="--import-mode=importlib --no-cov",  # the release lacks tests/__init__.py
     ),
     "lightning": Project("2.6.6", "lightning_jobs.py", devices=2, picks_its_device=True, has_tests=False),
     "diffusers": Project(
@@ -146,7 +148,7 @@ class Release:
             "HF_HUB_OFFLINE": "1",  # so that no outcome depends on a server
         }
         with open(log, "w") as file:
-            command = [self._python, "-m", "pytest", *options, *arguments]
+            command = [self._python, "-m", "pytest", *options, *self._project.options.split(), *arguments]
             subprocess.run(command, cwd=self._source, env=variables, stdout=file, stderr=file)
         for finding, test in re.findall(
             r"(?m)^(.*: (?:error|warning): .*\])\n    (?:in )?(.*)", log.read_text(errors="replace")

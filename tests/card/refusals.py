@@ -1,6 +1,6 @@
 """Calls that a card may refuse though the CPU runs them. `refusals.py OUT.json` records how each ends.
 
-refusals-h100.json is stock PyTorch 2.11 on an NVIDIA GPU of that generation.
+refusals-h100.json is stock PyTorch 2.11 on an H200, which has the chip of an H100.
 """
 
 import contextlib

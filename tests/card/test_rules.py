@@ -1,5 +1,8 @@
 """The virtual H100 beside a real one's record, and the values of the calls that a rule serves."""
 
+import json
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,30 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-RECORD = Path(__file__).with_name("refusals-h100.json")
+from card import refusals
+from torchport.dispatch import releases
+
+RECORD = json.loads(Path(__file__).with_name("refusals-h100.json").read_text())
+# By a case's name, the first release for which the rules differ from the record.
+CHANGED = {
+    r"efficient.*grouped heads": (2, 12),
+    r"sampling as cuDNN does": (2, 13),
+    r"(any|cudnn), torch.float16: (batch of 65536( and dropout)?|65536 heads)$": (2, 14),
+    r"cudnn.*65536 and a mask": (2, 14),
+    r"normal with a tensor's deviation": (2, 14),
+    r"median with indices": (2, 16),
+}
+
+
+def test_what_runs_and_what_raises_is_as_on_the_card():
+    assert RECORD.keys() == refusals.CASES.keys(), "record the file again on a real GPU"
+    # With dropout, the CPU takes the sequences one at a time.
+    slow = [name for name in RECORD if "65536 and dropout" in name and RECORD[name] == "runs"]
+    chosen = [name for name in RECORD if name not in slow or os.environ.get("TORCHPORT_TEST_LONG")]
+    ours = refusals.record(chosen)
+    differing = [name for name in chosen if (ours[name] == "runs") != (RECORD[name] == "runs")]
+    changed = [pattern for pattern, first in CHANGED.items() if releases.since(*first)]
+    assert differing == [name for name in chosen if any(re.search(pattern, name) for pattern in changed)]
 
 
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])

@@ -28,6 +28,7 @@ def takes(backend: SDPBackend, call: Any, profile: Profile) -> bool:
         is_aligned = all(width * query.itemsize % 16 == 0 for width in widths)
         return bool(is_aligned and (takes_groups or query.size(1) == key.size(1)))
     fits = all(width % 8 == 0 and width <= 256 for width in widths)
+    fits = fits and not (releases.since(2, 14) and max(query.shape[:2]) > _MOST_BLOCKS)
     return bool(not is_amd and query.dtype in _16_BITS and fits and key.size(2) != 1)
 
 
@@ -51,7 +52,8 @@ def install(profile: Profile) -> None:
                 f"exceeds ({_MOST_BLOCKS})."
             )
         blocks = heads if is_efficient else max(batch, heads)  # the efficient kernel goes by parts of a batch
-        if profile.vendor == "NVIDIA" and backend != SDPBackend.MATH and blocks > _MOST_BLOCKS:
+        has_a_grid = profile.vendor == "NVIDIA" and (is_efficient or backend == SDPBackend.FLASH_ATTENTION)
+        if has_a_grid and blocks > _MOST_BLOCKS:
             raise torch.AcceleratorError(
                 f"CUDA error: invalid argument: the kernel of {backend.name} takes at most {_MOST_BLOCKS} "
                 f"{'heads' if blocks == heads else 'sequences'}, and was given {blocks}. Split the call."
@@ -72,7 +74,10 @@ def _choose(call: Call, profile: Profile) -> SDPBackend | None:
     can_fuse = call.query.dtype in (*_16_BITS, torch.float) and all(
         each.stride(-1) == 1 and each.size(0) == call.query.size(0) for each in tensors
     )
-    for backend in map(SDPBackend, torch._C._get_sdp_priority_order()):
+    order = [SDPBackend(number) for number in torch._C._get_sdp_priority_order()]
+    if order[: len(is_on)] == list(is_on):  # nobody has chosen one, and then Hopper prefers cuDNN
+        order.insert(0, SDPBackend.CUDNN_ATTENTION)
+    for backend in order:
         if is_on.get(backend) and (
             backend == SDPBackend.MATH or (can_fuse and takes(backend, call, profile))
         ):

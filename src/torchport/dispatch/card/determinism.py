@@ -73,11 +73,15 @@ def register(profile: Profile) -> None:
     _alerts(
         "scatter.reduce scatter_.reduce scatter.reduce_out",
         "scatter_reduce_cuda_kernel",
-        lambda call: call.reduce == "multiply" and call.index.numel(),
+        lambda call: (call.reduce == "multiply" or _holds_integers(call.self)) and call.index.numel(),
     )
     if not releases.since(2, 16):
         _alerts("median.dim_values nanmedian.dim_values", "median CUDA with indices output")
         _alerts("_ctc_loss_backward _ctc_loss_backward.Tensor", "ctc_loss_backward_gpu")
+
+
+def _holds_integers(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
 
 
 def _is_sampled_by_cudnn(call: Call) -> bool:

@@ -28,7 +28,8 @@ def register(profile: Profile) -> None:
     rule("linalg_lstsq")(_least_squares)
     rule("_fft_r2c")(_from_real)
     rule("_fft_c2r")(_to_real)
-    rule("native_layer_norm native_batch_norm", When.IF_NARROW)(_normalize)
+    rule("native_layer_norm", When.IF_NARROW)(_normalize_layer)
+    rule("native_batch_norm", When.IF_NARROW)(_normalize)
     rule("_native_batch_norm_legit _native_batch_norm_legit.no_stats")(_normalize_batch)
     rule("_batch_norm_with_update")(_normalize_by_cudnn if profile.vendor == "NVIDIA" else _normalize_batch)
     backward = "native_layer_norm_backward native_batch_norm_backward batch_norm_backward"
@@ -94,6 +95,13 @@ def _normalize(call: Call) -> Any:
         if name in wide and wide[name] is not call.arguments[name]:
             call.arguments[name].data.copy_(wide[name])
     return results
+
+
+def _normalize_layer(call: Call) -> Any:
+    if any(each is not None and each.dtype == torch.float for each in (call.weight, call.bias)):
+        name = "Half" if call.input.dtype == torch.half else "BFloat16"
+        raise RuntimeError(f"expected scalar type {name} but found Float")
+    return _normalize(call)
 
 
 def _normalize_backward(call: Call) -> Any:

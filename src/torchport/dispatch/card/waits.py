@@ -30,7 +30,7 @@ def register(profile: Profile) -> None:
     _waits("linalg_matrix_exp", lambda call: call.self.size(-1) > 1)
     _waits("histc histc.out", lambda call: call.min == call.max)
     _waits("segment_reduce", lambda call: call.lengths is not None and not call.unsafe)
-    _waits("isin.Tensor_Tensor isin.Tensor_Tensor_out", _finds_unique_values)
+    _waits("isin.Tensor_Tensor isin.Tensor_Tensor_out", _sorts_its_values)
     _waits(
         """linalg_cholesky_ex linalg_cholesky_ex.L linalg_lu_factor_ex linalg_lu_factor_ex.out linalg_inv_ex
         linalg_inv_ex.inverse _linalg_solve_ex _linalg_solve_ex.result""",
@@ -85,6 +85,6 @@ def _has_its_value_there(call: Call) -> bool:
     return isinstance(value, torch.Tensor) and value.is_cuda and value.dim() == 0 and call.self.is_cuda
 
 
-def _finds_unique_values(call: Call) -> bool:
+def _sorts_its_values(call: Call) -> bool:
     """With many values to test for, PyTorch sorts."""
-    return not call.assume_unique and call.test_elements.numel() >= int(10 * call.elements.numel() ** 0.145)
+    return call.test_elements.numel() >= int(10 * call.elements.numel() ** 0.145)

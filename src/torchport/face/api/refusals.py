@@ -95,7 +95,7 @@ def _as_the_library_runs_it(original: Callable[..., Any], library: str) -> Calla
 
 def _is_given_to(library: str, x: Tensor) -> bool:
     """And is autograd recording it, with no tracer or transform in between?"""
-    dtypes = (torch.half, torch.float, torch.double) if library == "cudnn" else (torch.half, torch.float)
+    dtypes = torch.half, torch.float, *((torch.bfloat16, torch.double) if library == "cudnn" else ())
     return bool(
         type(x) in (Tensor, torch.nn.Parameter)
         and x.is_cuda
