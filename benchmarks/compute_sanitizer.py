@@ -20,7 +20,7 @@ TESTS = Path(__file__).resolve().parents[1] / "tests" / "extensions"
 SOURCE = TESTS / "kernels" / "planted.cu"
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 COUNT = "100"
-PATIENCE = 25  # seconds
+PATIENCE = 30  # seconds
 KERNELS = {
     match[2]: (match[1], number)
     for number, line in enumerate(SOURCE.read_text().partition("// ---- Launches")[0].splitlines(), 1)
@@ -50,46 +50,29 @@ def ask_torchport(folder: Path) -> Verdicts:
 
 def ask_sanitizer(folder: Path) -> Verdicts:
     library, program = folder / "nvidia.so", folder / "main"
-    nvcc = ["nvcc", "-arch=native", "-std=c++17", "-lineinfo", "-w"]
+    nvcc = ["nvcc", "-arch=native", "-std=c++17", "-lineinfo"]
     subprocess.run([*nvcc, "-shared", "-Xcompiler=-fPIC", SOURCE, "-o", library], check=True)
     subprocess.run([*nvcc, Path(__file__).with_suffix(".cu"), "-ldl", "-o", program], check=True)
 
-    def reported_lines(tool: str, functions: list[str]) -> set[int]:
-        """A fault ends the context, so a new process takes the functions after it."""
-        command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--print-limit", "0"]
-        command += ["--show-backtrace", "device", program, library, COUNT]
-        lines = set()
-        while functions:
-            limited = ["timeout", "-k", "1", str(PATIENCE), *command, *functions]
-            said = subprocess.run(limited, capture_output=True, text=True).stdout
-            lines |= set(map(int, re.findall(r"planted\.cu:(\d+)", said)))
-            ended = said.count(" ended with cudaSuccess")
-            if ended < len(functions):
-                error = re.search(r" ended with (cudaError\w+)", said)
-                print(
-                    f"{tool}: {functions[ended]} stopped with {error[1] if error else repr(said[-200:])}",
-                    flush=True,
-                )
-            functions = functions[ended + 1 :]
-        return lines
+    def reports(tool: str, functions: list[str]) -> list[str]:
+        """Not those that only say that the kernel failed, which it would without the tool."""
+        command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", program, library, COUNT]
+        done = subprocess.run(
+            ["timeout", "-k", "1", str(PATIENCE), *command, *functions], capture_output=True, text=True
+        )
+        places = re.findall(r"planted\.cu:\d+", done.stdout)
+        if done.stdout.count(" ended with ") < len(functions):
+            print(f"{tool} did not finish {functions[0]}:\n{done.stdout[-300:]}", file=sys.stderr)
+        return list(dict.fromkeys(places))
 
+    # A fault ends the context, so each bug has a process of its own.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        of_fixes = {tool: pool.submit(reported_lines, tool, FIXES) for tool in TOOLS}
+        of_fixes = {tool: pool.submit(reports, tool, FIXES) for tool in TOOLS}
         of_bugs = {
-            tool: [pool.submit(reported_lines, tool, BUGS[part::3]) for part in range(3)] for tool in TOOLS
+            name: {tool: pool.submit(reports, tool, [f"bug_{name}"]) for tool in TOOLS} for name in KERNELS
         }
-    kernels = {tool: {kernel_at(line) for part in of_bugs[tool] for line in part.result()} for tool in TOOLS}
-    found = {name: " ".join(tool for tool in TOOLS if name in kernels[tool]) for name in KERNELS}
-    return found, [
-        f"{tool} in {kernel_at(line)}:{line}" for tool in TOOLS for line in sorted(of_fixes[tool].result())
-    ]
-
-
-def kernel_at(line: int) -> str:
-    """Each kernel's launches follow it."""
-    rest = "\n".join(SOURCE.read_text().splitlines()[line - 1 :])
-    launch = re.search(r'^(?:PAIR\(|extern "C" void bug_)(\w+)', rest, re.MULTILINE)
-    return launch[1] if launch else ""
+    found = {name: " ".join(tool for tool in TOOLS if each[tool].result()) for name, each in of_bugs.items()}
+    return found, [f"{tool} at {place}" for tool in TOOLS for place in of_fixes[tool].result()]
 
 
 CHECKERS: dict[str, Callable[[Path], Verdicts]] = {"torchport": ask_torchport, "sanitizer": ask_sanitizer}

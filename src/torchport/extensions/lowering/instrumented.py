@@ -34,11 +34,9 @@ _FOR_GCC = (
 )
 _ALIGNMENTS = "-fsanitize=alignment"  # see Note [Alignment]
 _FOR_CLANG = (
-    "-mllvm",
-    "-tsan-distinguish-volatile",
-    "-mllvm",
-    "-tsan-instrument-func-entry-exit=0",
-    _ALIGNMENTS,
+    *("-mllvm", "-tsan-distinguish-volatile", "-mllvm", "-tsan-instrument-func-entry-exit=0"),
+    *("-gdwarf-4", "-g1"),  # addr2line loses inlined calls in clang's DWARF 5
+    _ALIGNMENTS,  # which clang optimises well enough to have always
 )
 
 _CALL = re.compile(r"\b(call[ql]?\s+\*?)(\w+)(?=@|\s*$)", re.MULTILINE)

@@ -12,7 +12,7 @@ constexpr size_t kMaxExactRuns = 64, kClosureAlignment = 64;
 void list_touches(const std::vector<Region::Run>& runs, bool writes, std::vector<Touch>& touches) {
   for (size_t index = 0; index < runs.size() && index <= kMaxExactRuns; index++) {
     const Region::Run &first = runs[index], &last = index < kMaxExactRuns ? first : runs.back();
-    touches.push_back({first.first, last.first + last.second - first.first, writes, &first != &last});
+    touches.push_back({first.first, size_t(last.first + last.second - first.first), writes, &first != &last});
   }
 }
 
