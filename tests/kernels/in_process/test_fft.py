@@ -79,6 +79,11 @@ def test_gradients():
     trains(lambda x, w: torch.stft(x, 20, window=w, return_complex=True).abs(), randn(2, 90), randn(20))
 
 
+@pytest.mark.parametrize(("size", "step"), [(5, 2), (2, 3), (11, 1)])
+def test_overlapping_windows_are_added(size, step):
+    trains(lambda x: x.unfold(1, size, step), randn(2, 11, 3))
+
+
 def test_a_bad_size_gets_pytorchs_error():
     with pytest.raises(RuntimeError, match=r"Invalid number of data points \(0\)"):
         fft.irfft(torch.ones(1, dtype=torch.cfloat, device="cuda"))

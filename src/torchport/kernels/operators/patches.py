@@ -1,10 +1,11 @@
-"""F.unfold and F.fold: an image's sliding windows as columns, and back."""
+"""Sliding windows: F.unfold and F.fold of an image, and the gradient of Tensor.unfold."""
 
 from torchport.kernels.declines import require
 from torchport.kernels.generators.coordinates import for_each, grid_of
+from torchport.kernels.generators.matmul import field
 from torchport.kernels.plan import Plan
 from torchport.kernels.registry import serves
-from torchport.kernels.tensors import Shape, Tensor
+from torchport.kernels.tensors import Shape, Tensor, axis_of
 
 _WINDOWS = ("n", "c", "k0", "k1", "o0", "o1")
 
@@ -71,5 +72,37 @@ if (start{a} >= 0 && o{a} * stride{a} == start{a} && o{a} < count{a}) {{ {code} 
     images = out if out.rank == 4 else out.unsqueeze(0)
     for_each(
         plan, "fold", grid_of(images, "n", "c", "i0", "i1"), code, {"x": windows}, {"out": images}, measures
+    )
+    return out
+
+
+@serves("unfold_backward")
+def fold_windows(plan: Plan, grad: Tensor, sizes: list[int], dim: int, size: int, step: int) -> Tensor:
+    """Each element sums the windows that cover it."""
+    require(sizes and size > 0 and step > 0, "the input has no dimensions, or the windows are empty")
+    require(grad.dtype.is_inexact, "the gradient is integral")
+    axis = axis_of(dim, len(sizes))
+    windows = (sizes[axis] - size) // step + 1
+    require(
+        grad.sizes == (*sizes[:axis], windows, *sizes[axis + 1 :], size),
+        "the gradient's shape does not match",
+    )
+    out, names = plan.empty(sizes, grad.dtype), [f"c{other}" for other in range(len(sizes))]
+    place = ", ".join([*names[:axis], "window", *names[axis + 1 :], f"c{axis} - window * step"])
+    code = f"""T total = from_real(0);
+const Index first = c{axis} < size ? 0 : (c{axis} - size) / step + 1;
+const Index last = TP_MIN(c{axis} / step, windows - 1);
+for (Index window = first; window <= last; window++) total = plus(total, x({place}));
+set_out(total, {", ".join(names)});"""
+    measures = {"size": size, "step": step, "windows": windows}
+    for_each(
+        plan,
+        "fold_windows",
+        grid_of(out, *names),
+        code,
+        {"x": grad},
+        {"out": out},
+        measures,
+        field(out.dtype),
     )
     return out
