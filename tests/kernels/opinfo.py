@@ -28,12 +28,12 @@ TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-5, torch.float16: 2e-3, tor
 UNPREDICTABLE = """*empty* *rand* *dropout* normal* uniform bernoulli multinomial exponential cauchy geometric
 log_normal *rrelu *fractional* *attention* *lowrank resize* as_strided* jiterator* *sparse*
 torch.ops* to argsort"""
-WITHOUT_KERNELS = "linalg.[!vcdils]* linalg.l[!u]* linalg.cond *svd* pinverse ormqr qr"
+UP_TO_A_SIGN = "svd linalg.svd linalg.eigh"  # their samples know how to take it out
 # Equal keys may come in any order, and CUDA's statistics have other dtypes and sizes than the CPU's.
 FIRST_RESULT_ONLY = """sort topk kthvalue mode *median *native_batch_norm* _batch_norm_with_update
 native_layer_norm native_group_norm"""
 # For a NaN, the CPU's polynomials answer a variable that they have not set.
-KEEPS_ITS_NUMBERS = """linalg* byte char short int long *cross_entropy* *max_*pool* *bucketize
+KEEPS_ITS_NUMBERS = """linalg* svd pinverse qr ormqr byte char short int long *cross_entropy* *max_*pool* *bucketize
 *searchsorted hist* *cum* *quantile unique* mode *median *_polynomial_*"""
 
 
@@ -69,16 +69,17 @@ def evaluate(op, sample, way, device, widen=False):
         first[(0,) * first.dim()] = torch.nan
     if way == "on itself":
         return [op.inplace_variant(first, first)]
+    settle = sample.output_process_fn_grad if matches(op, UP_TO_A_SIGN) else lambda results: results
     if way == "gradient":
         leaves = [
             t.requires_grad_()
             for t in tree_leaves((first, arguments))
             if torch.is_tensor(t) and t.is_floating_point()
         ]
-        result = next(t for t in tree_leaves(op(first, *arguments, **options)) if t.requires_grad)
+        result = next(t for t in tree_leaves(settle(op(first, *arguments, **options))) if t.requires_grad)
         weights = torch.linspace(-1, 2, result.numel()).round(decimals=0).view(result.shape).to(result)
         return [t for t in torch.autograd.grad(result, leaves, weights, allow_unused=True) if t is not None]
-    results = tree_leaves(op(first, *arguments, **options))
+    results = tree_leaves(settle(op(first, *arguments, **options)))
     return results[:1] if matches(op, FIRST_RESULT_ONLY) else results
 
 
@@ -156,11 +157,9 @@ def check(op, dtype, count, partly):
 def check_shard(args, shard):
     """The count of each verdict, the operators that never ran on the device, and the calls that fell back."""
     warnings.simplefilter("ignore")
-    ops = [
-        op
-        for op in op_db
-        if matches(op, " ".join(args.ops)) and not matches(op, f"{UNPREDICTABLE} {WITHOUT_KERNELS}")
-    ][shard :: args.jobs]
+    ops = [op for op in op_db if matches(op, " ".join(args.ops)) and not matches(op, UNPREDICTABLE)][
+        shard :: args.jobs
+    ]
     end, verdicts, fallbacks, served = time.monotonic() + args.seconds, Counter(), Counter(), set()
     for name, op in itertools.product(args.dtypes, ops):
         dtype = getattr(torch, name)

@@ -23,7 +23,8 @@ class Tuning:
         1 << 32
     )  # from so many multiplications, a wait for gemms beats tiles on no matrix unit
     solver_edge: int = 64  # the most rows of a matrix that one group factors at once; a power of two from 8
-    solver_library_rows: int = 0  # from so many, a library factors and solves sooner than our kernels
+    solver_library_rows: int = 128  # from so many, a library factors and solves one matrix sooner than we do
+    solver_library_batches: bool = False  # whether it does so with many, too
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
     ragged_shapes: int = 8  # but only so many shapes whose lengths are no multiple of 64
     tiled_scores: int = 1 << 21  # up to so many, our tiled kernels beat blocks of gemm calls

@@ -61,8 +61,8 @@ def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed,
             trains(function, randn(3, 6, 5), randn(4, 3, width), *(weight.detach() for weight in weights))
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.RNN])
-def test_a_layer_that_a_library_may_keep_in_registers(kind):
+@pytest.mark.parametrize(("kind", "dtype"), [(nn.LSTM, BF16), (nn.RNN, torch.half)])
+def test_a_layer_that_a_library_may_keep_in_registers(kind, dtype):
     layer = kind(128, 256)
     names, weights = zip(*layer.named_parameters(), strict=True)
 
@@ -71,7 +71,7 @@ def test_a_layer_that_a_library_may_keep_in_registers(kind):
         output, last = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), arguments)
         return torch.cat([part.flatten() for part in (output, *last)])
 
-    trains(run, *(x.detach().half() for x in (randn(10, 8, 128), randn(1, 8, 256), *weights)))
+    trains(run, *(x.detach().to(dtype) for x in (randn(10, 8, 128), randn(1, 8, 256), *weights)))
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cuda", BF16)])

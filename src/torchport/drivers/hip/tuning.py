@@ -1,10 +1,15 @@
 """AMD's architectures. None has been measured."""
 
+from typing import Any
+
 from torchport.drivers.tuning import Tuning
+
+# As our solvers have not been timed against ROCm's, those come first.
+_SOLVERS: dict[str, Any] = {"solver_library_rows": 0, "solver_library_batches": True}
 
 TUNINGS = {
     # CDNA: the four wavefronts of an elementwise group take 256 threads. Tiles fit in its 64 KiB of LDS.
-    "gfx9*": Tuning(vector_threads=256),
+    "gfx9*": Tuning(vector_threads=256, **_SOLVERS),
     # RDNA: 32 lanes, as on NVIDIA's cards.
-    "gfx1*": Tuning(),
+    "gfx1*": Tuning(**_SOLVERS),
 }

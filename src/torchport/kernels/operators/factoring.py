@@ -22,7 +22,8 @@ def conjugated(x: Tensor) -> Tensor:
 
 
 def _repays_a_library(plan: Plan, x: Tensor) -> bool:
-    return x.sizes[1] >= plan.tuning.solver_library_rows
+    (batches, rows, _), tuning = x.sizes, plan.tuning
+    return rows >= tuning.solver_library_rows and (batches == 1 or tuning.solver_library_batches)
 
 
 def _block(x: Tensor, rows: range, columns: range) -> Tensor:
