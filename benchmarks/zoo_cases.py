@@ -4,6 +4,7 @@ A model in training mode is trained on that loss, with AdamW under bf16 autocast
 computes it. ZOO_SMALL=1 shrinks the jobs to what a CPU can run.
 """
 
+import itertools
 import os
 from collections.abc import Callable
 from functools import partial
@@ -62,6 +63,19 @@ def language(
             torch.arange(length) < torch.randint(length // 2, length, (batch, 1))
         ).long()
     return pretraining(kind, getattr(transformers, config)(vocab_size=WORDS, **options), **inputs)
+
+
+def ragged_texts() -> Case:
+    """A decoder whose every batch has another length."""
+    config = transformers.LlamaConfig(vocab_size=WORDS, num_key_value_heads=2, **SIZES)
+    model, tokens = transformers.LlamaForCausalLM(config).train(), torch.randint(3, WORDS, (BATCH, TOKENS))
+    lengths = itertools.cycle((torch.randperm(TOKENS // 2, device="cpu") + TOKENS // 4).tolist())
+
+    def loss() -> torch.Tensor:
+        texts = tokens[:, : next(lengths)].contiguous()
+        return model(texts, labels=texts).loss
+
+    return model, loss
 
 
 def vision_transformer() -> Case:
@@ -320,6 +334,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "long padded encoder": partial(
         language, "BertForMaskedLM", "BertConfig", True, LONG_TEXTS, max_position_embeddings=2048, **SIZES
     ),
+    "ragged decoder": ragged_texts,
     "generation": generation,
     "resnext": partial(classifier, "resnext50_32x4d"),
     "group-normed resnet": partial(classifier, "resnet50", norm_layer=partial(nn.GroupNorm, 32)),

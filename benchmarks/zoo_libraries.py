@@ -1,5 +1,6 @@
 """Jobs of zoo.py that are built from other libraries, each of which is imported when its job starts."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
@@ -51,6 +52,25 @@ def graph_network(name: str, is_sparse: bool = False, **options: int) -> Case:
     features, labels = torch.randn(NODES, 64), torch.randint(40, (NODES,))
     model = getattr(torch_geometric.nn.models, name)(64, 64, 2, 40, **options)
     return model, in_float32(lambda: F.cross_entropy(model(features, edges), labels))
+
+
+def graph_batches() -> Case:
+    """Each step has a batch of small graphs with other numbers of nodes and edges."""
+    from torch_geometric import nn as layers
+
+    graphs, most = 4 * BATCH, 256 * BATCH
+    features, places, labels = torch.randn(most, 64), torch.rand(2, 4 * most), torch.randint(10, (graphs,))
+    sizes = itertools.cycle(torch.randint(most // 2, most, (1000, 2), device="cpu").tolist())
+    network, top = layers.models.GraphSAGE(64, 128, 3, norm="batch_norm"), nn.Linear(128, 10)
+
+    def loss() -> torch.Tensor:
+        nodes, quarter = next(sizes)
+        edges = (places[:, : 4 * quarter] * (nodes - 1)).long()
+        owners = torch.arange(nodes, device=edges.device) * graphs // nodes
+        pooled = layers.global_mean_pool(network(features[:nodes], edges), owners, graphs)
+        return F.cross_entropy(top(pooled), labels)
+
+    return nn.ModuleList([network, top]), in_float32(loss)
 
 
 def gaussian_process(is_variational: bool) -> Case:
@@ -125,6 +145,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "geometric gcn": partial(graph_network, "GCN"),
     "geometric gat": partial(graph_network, "GAT", heads=4),
     "geometric csr gin": partial(graph_network, "GIN", True),
+    "geometric batches": graph_batches,
     "gpytorch exact": partial(gaussian_process, False),
     "gpytorch variational": partial(gaussian_process, True),
     "timm regnet": partial(timm_classifier, "regnety_016"),

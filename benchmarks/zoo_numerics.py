@@ -20,6 +20,13 @@ def forecaster(kind: type[nn.RNNBase], width: int, **options: int) -> Case:
     )
 
 
+def one_wide_layer() -> Case:
+    """The kind of LSTM for which cuDNN has a persistent kernel."""
+    width = 8 if IS_SMALL else 512
+    layer, series = nn.LSTM(width, width), torch.randn(TOKENS // 2, 2 * BATCH, width)
+    return layer, lambda: F.mse_loss(layer(series)[0].float(), series)
+
+
 def packed_classifier() -> Case:
     """Each step has sequences of other lengths."""
     width = WIDTH // 3
@@ -85,6 +92,7 @@ def kalman_filter() -> Case:
 
 CASES: dict[str, Callable[[], Case]] = {
     "small lstm": partial(forecaster, nn.LSTM, 128),
+    "wide lstm": one_wide_layer,
     "medium gru": partial(forecaster, nn.GRU, 256),
     "elman rnn": partial(forecaster, nn.RNN, 256),
     "projected lstm": partial(forecaster, nn.LSTM, 512, proj_size=4 if IS_SMALL else 128),

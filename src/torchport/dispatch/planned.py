@@ -1,6 +1,7 @@
 """Connecting the planners to native code, and finding the overloads that they serve."""
 
 import functools
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,12 +11,12 @@ from typing import Any
 
 import torch
 
-from torchport.dispatch import dtypes, releases, traits
+from torchport.dispatch import dtypes, releases, shim, traits
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
 from torchport.errors import say, say_once
-from torchport.kernels import operators, problems, structs
+from torchport.kernels import operators, problems, structs, templates
 from torchport.kernels.dtypes import dtype_named, use_codec
 from torchport.kernels.dump import dump
 from torchport.kernels.planning import Call, Form, Overload, Planner
@@ -27,6 +28,8 @@ from torchport.settings import Settings
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _SECONDS_BETWEEN_WORDS = 3
+_PLANS_WITHOUT_TEMPLATES = 256  # a small program does not repay compiling their part
+_plans_made = itertools.count()
 
 planner: Planner  # once installed
 
@@ -99,7 +102,22 @@ def start(native: Native, driver: Driver, settings: Settings) -> None:
     global planner
     planner = make_planner(native, driver, settings)
     planner.overloads.update(overloads_for(driver.capabilities))
-    connect(native, planner)
+    connect(native, _plan_with_templates)
+
+
+def _plan_with_templates(
+    op: str, arguments: list[Any], operands: int, device: int, switches: Switches
+) -> structs.Plan:
+    """See Note [Templates]."""
+    plan = planner(op, arguments, operands, device, switches)
+    if next(_plans_made) >= _PLANS_WITHOUT_TEMPLATES and (part := shim.part("templates")).is_wanted():
+
+        def again(symbols: list[Any], target: Target) -> structs.Plan:
+            return planner.plan_on(target, op, symbols, operands, switches)
+
+        if made := templates.trace(plan, arguments, planner.target_of(device), again):
+            part.offer(*made)
+    return plan
 
 
 def add(op: str, entry: Entry) -> None:

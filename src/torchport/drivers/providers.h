@@ -23,6 +23,8 @@ class Routine {
   virtual ~Routine() = default;
   virtual size_t workspace_bytes() = 0;
   virtual void run(Queue, c10::ArrayRef<void*> pointers, void* workspace) = 0;
+  // For Note [Templates]: a copy that can be given other sizes, whose places it adds to `numbers`.
+  virtual std::unique_ptr<Routine> resizable_copy(std::vector<int64_t*>& /*numbers*/) { return nullptr; }
 };
 
 // One library's answer to one kind of problem. The functions below make them.
@@ -46,7 +48,8 @@ Provider provider(const char* name, std::shared_ptr<Library> library,
 }
 
 // For a library that prepares nothing and keeps its own workspace, as a BLAS does. It has
-// `takes(problem)` and `run(queue, problem, pointers)`.
+// `takes(problem)` and `run(queue, problem, pointers)`. Every provider of Gemm is one, and whether it
+// takes a gemm does not depend on the sizes.
 template <class Problem, class Library>
 Provider direct_provider(const char* name, std::shared_ptr<Library> library) {
   struct Direct final : Routine {
@@ -55,9 +58,19 @@ Provider direct_provider(const char* name, std::shared_ptr<Library> library) {
     void run(Queue queue, c10::ArrayRef<void*> pointers, void*) override {
       library.run(queue, problem, pointers);
     }
+    std::unique_ptr<Routine> resizable_copy(std::vector<int64_t*>& numbers) override {
+      auto copy = std::make_unique<Direct>(*this);
+      if constexpr (std::is_same_v<Problem, Gemm>) {
+        Gemm& p = copy->problem;
+        numbers.insert(numbers.end(), {&p.batches, &p.m, &p.n, &p.k});
+        for (Matrix* matrix : {&p.a, &p.b, &p.c})
+          numbers.insert(numbers.end(), {&matrix->leading, &matrix->batch_stride});
+      }
+      return copy;
+    }
 
     Library& library;
-    const Problem problem;
+    Problem problem;
   };
   return {
       name, kind_of<Problem>, [=](int, const void* given) {

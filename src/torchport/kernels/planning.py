@@ -92,7 +92,12 @@ class Planner:
     def __call__(
         self, op: str, arguments: list[Any], operands: int, device: int, switches: Switches
     ) -> structs.Plan:
-        plan = Plan(self.target_of(device), switches, operands)
+        return self.plan_on(self.target_of(device), op, arguments, operands, switches)
+
+    def plan_on(
+        self, target: Target, op: str, arguments: list[Any], operands: int, switches: Switches
+    ) -> structs.Plan:
+        plan = Plan(target, switches, operands)
         try:
             call = Call(self.overloads[op], plan, arguments)
             if self._screen:

@@ -44,7 +44,7 @@ class Writer:
         self._fields: list[str] = []
         self._words: list[int] = []
         self._patches: list[Patch] = []
-        self._largest = 0
+        self._is_wide = False  # whether an index may need more than 32 bits
 
     def declare(self, text: str) -> None:
         if text not in self._declarations:
@@ -70,12 +70,12 @@ class Writer:
         self._pointers[name] = tensor
         if tensor.dtype.is_float8 and source_file("float8.inc") not in self._declarations:
             self._declarations.insert(0, source_file("float8.inc"))
-        self._largest = max(self._largest, tensor.span)
+        self._reaches(tensor.span)
         if written:
             self._written.append(tensor)
 
     def size(self, name: str, value: int) -> None:
-        self._largest = max(self._largest, abs(value))
+        self._reaches(abs(value))
         self.word(name, value)
         self._preamble.append(f"const Index {name} = (Index)p.{name};")
 
@@ -97,7 +97,7 @@ class Writer:
     def word(self, name: str, value: int) -> None:
         """Declares `p.{name}` alone."""
         self._fields.append(f"i64 {name};")
-        self._words.append((value + 2**63) % 2**64 - 2**63)
+        self._words.append(value if -(2**63) <= value <= 2**63 - 1 else (value + 2**63) % 2**64 - 2**63)
 
     def value(self, name: str, value: Value) -> None:
         self._preamble.append(f"const {value.dtype.value} {name} = {self.parameter(name, value)};")
@@ -173,7 +173,8 @@ class Writer:
             ]
         )
         defines = f"#define TP_THREADS {self.threads}\n"
-        if max(self._largest, reach, groups * self.threads) > self._plan.tuning.narrow_limit:
+        self._reaches(reach, groups * self.threads)
+        if self._is_wide:
             defines += "#define TP_WIDE\n"
         if "double" in source:
             if not self._plan.target.has_double:
@@ -197,6 +198,10 @@ class Writer:
         self.size("items", count)
         first = "const Index item = (Index)TP_GROUP * TP_THREADS + TP_THREAD;\nif (item >= items) return;\n"
         self.launch(first + body, ceiling(count, self.threads))
+
+    def _reaches(self, *indices: int) -> None:
+        for index in indices:
+            self._is_wide |= index > self._plan.tuning.narrow_limit
 
     def _patch(self, kind: PatchKind, number: int = 0) -> None:
         """Each call fills in the next word."""

@@ -5,7 +5,7 @@ from on_device.support import no_fallbacks, to_device
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
-from torchport.dispatch import planned
+from torchport.dispatch import planned, shim
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 
@@ -58,10 +58,12 @@ def tuned(**numbers):
     tuning = planned.planner.target_of(0).tuning
     before = dict(vars(tuning))
     vars(tuning).update(numbers)
+    shim.part("templates").forget()
     try:
         yield
     finally:
         vars(tuning).update(before)
+        shim.part("templates").forget()
 
 
 @contextlib.contextmanager
