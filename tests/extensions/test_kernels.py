@@ -57,6 +57,29 @@ def test_sound_kernels_have_no_finding(library):
     assert done.returncode == 0 and "--check found nothing" in done.stderr, done.stderr
 
 
+TRIED = """
+#include <cstdio>
+__global__ void count_launches(int* launches) {
+  __shared__ int unwritten[2];
+  const int value = ((volatile int*)unwritten)[0];
+  ++*launches;
+  printf("launch %d\\n", *launches > 9 ? value : *launches);
+}
+extern "C" void launch(int* launches) { count_launches<<<1, 1>>>(launches); }
+"""
+
+
+def test_a_kernel_that_is_run_again_takes_effect_once(tmp_path):
+    (tmp_path / "a.cu").write_text(TRIED)
+    assert nvcc("-shared", "a.cu", "-o", "a.so", cwd=tmp_path).returncode == 0
+    code = """import ctypes, sys, torch
+x = torch.zeros(1, dtype=torch.int32, device="cuda")
+ctypes.CDLL(sys.argv[1]).launch(ctypes.c_void_p(x.data_ptr()))
+print(x.item())"""
+    done = run("--check", "-c", code, tmp_path / "a.so")
+    assert done.stdout == "launch 1\n1\n" and "--check found nothing" in done.stderr, done.stderr
+
+
 THROUGH_A_POINTER = """
 static __global__ void store(int* out, const char* text) { out[threadIdx.x] = !text; }
 extern "C" void launch(int* out) {

@@ -122,7 +122,6 @@ __global__ void keep_first_rows(const float* from, float* to, float* copy) {
   const float sum = __shfl_down_sync(~0u, tile[threadIdx.x] + from[threadIdx.x], 1);
   if (threadIdx.x < 19) to[threadIdx.x] += sum + 1;
   copy[threadIdx.x] = from[threadIdx.x];
-  if (threadIdx.x == 0) printf("%s", "");
 }
 CASE(undefined_values_are_discarded_or_copied) {
   Buffer<float> to(32), copy(32);

@@ -186,7 +186,7 @@ KERNEL(flag_of_a_later_block) {
 PAIR(flag_of_a_later_block, 2, 1, 0)
 
 KERNEL(block_forgotten) {
-  y[kSound * blockIdx.x * 32 + threadIdx.x] = x[blockIdx.x * 32 + threadIdx.x];  // finds: global-race block_forgotten
+  y[kSound * blockIdx.x * 32 + threadIdx.x] = x[blockIdx.x * 32 + threadIdx.x];  // warns: global-race block_forgotten
 }
 PAIR(block_forgotten, 2, 32, 0)
 

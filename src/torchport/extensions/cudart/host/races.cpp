@@ -46,6 +46,10 @@ Finding describe(const Race& race, bool is_warning) {
                         " memory in " + name(race.later) + " that " + name(race.earlier);
   if (race.earlier.kind == Kind::kCopy)
     message += " is still copying to ({}). Wait for that copy first.";
+  else if (is_warning && race.order == Order::kNone && is_overwrite(race))
+    message +=
+        " writes ({}), with another value and in no fixed order. That is sound only if either value will "
+        "do, as in a scatter. If not, give each thread a place of its own.";
   else if (is_warning && race.order == Order::kNone)
     message += std::string(" ") + verb(race.earlier.kind) +
                " ({}), in no fixed order, and only one of them is atomic. "
@@ -244,7 +248,7 @@ void Inspection::judge_races() {
   }
   // After another error, threads that were to store one value may store several.
   if (has_errors()) return;
-  for (const Race& race : overwrites) findings.push_back(describe(race, race.order == Order::kInPractice));
+  for (const Race& race : overwrites) findings.push_back(describe(race, true));
 }
 
 }  // namespace __tp
