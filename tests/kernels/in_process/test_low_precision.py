@@ -230,10 +230,12 @@ def test_large_products_go_to_a_library_except_in_a_capture(monkeypatch):
     from torchport.kernels.operators import grouped
 
     monkeypatch.setattr(grouped, "has_gemm", lambda *_: True)
-    left, right, ends = randn(40, 12), randn(2, 12, 20), torch.tensor([7, 40]).int()
-    exact = by_groups(left, right, [7, 40])
+    ends = torch.tensor([7, 7, 36]).int()
     with tuned(grouped_work=1):
-        near(torch._grouped_mm, exact, left, right, ends)
+        for shapes in (((40, 12), (3, 12, 20)), ((12, 40), (40, 20)), ((3, 20, 12), (12, 40))):
+            left, right = (randn(*shape) for shape in shapes)
+            exact = by_groups(left, right, ends.tolist())
+            near(torch._grouped_mm, exact, left, right, ends)
         assert_close(replayed(torch._grouped_mm, left, right, ends), exact.float())
 
 

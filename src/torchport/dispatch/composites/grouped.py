@@ -44,10 +44,10 @@ def _count_of(left: Tensor, right: Tensor, offsets: Tensor | None) -> int:
     return counts.pop()
 
 
-def _product(left: Tensor, right: Tensor, is_scaled: bool) -> Tensor:
+def _sums(left: Tensor, right: Tensor) -> Tensor:
     if left.is_cpu:  # where 16 bits are slow
         return left.float() @ right.float()
-    return torch.mm(left.bfloat16(), right.bfloat16(), out_dtype=torch.float) if is_scaled else left @ right
+    return torch.mm(left.bfloat16(), right.bfloat16(), out_dtype=torch.float)
 
 
 def _by_groups(left: Tensor, right: Tensor, offsets: Tensor | None, scales: Sequence[Tensor] = ()) -> Tensor:
@@ -58,7 +58,7 @@ def _by_groups(left: Tensor, right: Tensor, offsets: Tensor | None, scales: Sequ
         return in_tiles
     ranks, dtype = (left.dim(), right.dim()), torch.bfloat16 if scales else left.dtype
     sizes = (count, rows, columns) if left.dim() == right.dim() else (rows, columns)
-    out = left.new_empty_strided(sizes, padded_strides(sizes, dtype.itemsize), dtype=dtype).zero_()
+    out = left.new_empty_strided(sizes, padded_strides(sizes, dtype.itemsize), dtype=dtype)
     extent = rows if ranks == (2, 3) else columns if ranks == (3, 2) else left.size(-1)
     bounds = [0] * (count + 1) if offsets is None else [0, *offsets.tolist()]
     check(
@@ -77,9 +77,15 @@ def _by_groups(left: Tensor, right: Tensor, offsets: Tensor | None, scales: Sequ
             by_row, by_column = (slice(group * size, (group + 1) * size) for size in (rows, columns))
         else:
             to, a, b, by_row, by_column = out[group], left[group], right[group], group, group
-        if a.numel() and b.numel():
-            sums = _product(a, b, bool(scales))
+        if not (scales or left.is_cpu):
+            torch.mm(a, b, out=to)
+        elif not a.numel() or not b.numel():
+            to.zero_()
+        else:
+            sums = _sums(a, b)
             to.copy_(sums * scales[0][by_row].unsqueeze(1) * scales[1][by_column] if scales else sums)
+    if left.dim() != right.dim():
+        (out if left.dim() == 2 else out.T)[bounds[-1] :].zero_()
     return out
 
 
