@@ -37,5 +37,8 @@ def test_drivers_that_run_our_kernels(runner, flags):
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")
 def test_triton(runner):
-    summary, _ = run_suite(runner, ["--driver", "host"], "test_triton.py")
+    summary, _ = run_suite(runner, ["--driver", "host"], "test_triton.py", "test_triton_values.py")
     assert summary.count("[stream-race]") == 1 and "add_kernel" in summary
+    assert summary.count("[out-of-bounds]") == 2
+    assert "add_kernel writes 4 bytes at offset 512 of a tensor of 512 bytes" in summary
+    assert "follow_kernel reads 4 bytes outside every tensor" in summary

@@ -49,6 +49,37 @@ def test_shared_inputs_and_separate_halves_do_not_race():
     assert y.tolist() == [2] * 20 + [40] * 20
 
 
+@triton.jit
+def follow_kernel(table, first, second, output, COUNT: tl.constexpr):
+    index = tl.arange(0, COUNT)
+    told = tl.load(table).to(tl.pointer_type(tl.float32))
+    tl.store(output + index, tl.load(told + index) + tl.load(tl.where(index < 2, first, second) + index))
+
+
+def follow(count):
+    x = [torch.full((size,), 1.0, device="cuda") for size in (4, 2, 8, 8)]
+    follow_kernel[(1,)](torch.tensor([x[0].data_ptr()]).cuda(), *x[1:], count)
+    return x[3]
+
+
+def test_pointers_from_a_table_or_a_choice_are_in_bounds():
+    assert follow(4).tolist() == [2] * 4 + [1] * 4
+
+
+@pytest.mark.xfail(raises=pytest.fail.Exception, reason="a finding fails it")
+def test_a_pointer_from_a_table_is_out_of_bounds():
+    follow(8)
+
+
+@pytest.mark.xfail(raises=pytest.fail.Exception, reason="a finding fails it")
+def test_a_store_into_the_next_tensor_is_out_of_bounds():
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        y, after, x = (torch.zeros(size, device="cuda") for size in (128, 128, 256))
+    assert after.data_ptr() == y.data_ptr() + y.nbytes and pool
+    add(x + 1, x, y)
+    assert y.all() and not after.any()
+
+
 @pytest.mark.xfail(raises=pytest.fail.Exception, reason="a finding fails it")
 def test_a_result_that_is_read_early_races():
     x, y, side = torch.ones(40, device="cuda"), torch.zeros(40, device="cuda"), torch.cuda.Stream()

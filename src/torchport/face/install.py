@@ -81,4 +81,4 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     profiling.install(driver)
     if is_cuda and driver.capabilities.is_virtual and driver.platform.has_nvml:
         Feature("pynvml", "pynvml:nvmlInit", package="pynvml").install_after_import("pynvml", nvml.install)
-    compile.install(native, driver, recorder, settings.check)
+    compile.install(native, driver, recorder, locator, settings.check)

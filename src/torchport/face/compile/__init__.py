@@ -10,9 +10,10 @@ from torchport.drivers.base import Driver
 from torchport.face.compile import paths, trees
 from torchport.face.features import Feature
 from torchport.report.recorder import Recorder
+from torchport.runtime.locator import Locator
 
 
-def install(native: Native, driver: Driver, recorder: Recorder, checks: bool) -> None:
+def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator, checks: bool) -> None:
     def install_inductor(compiler: ModuleType) -> None:
         if not driver.capabilities.runs_kernels:
             from torchport.face.compile import inductor
@@ -21,9 +22,9 @@ def install(native: Native, driver: Driver, recorder: Recorder, checks: bool) ->
         paths.install(compiler, generates_code=not driver.capabilities.runs_kernels)
 
     def install_triton(package: ModuleType) -> None:
-        from torchport.face.compile import triton_kernels
+        from torchport.face.compile import triton_accesses, triton_kernels
 
-        triton_kernels.install(driver, checks)
+        triton_kernels.install(driver, triton_accesses.Report(recorder, locator) if checks else None)
 
     inductor_module, trees_module = "torch._inductor.compile_fx", "torch._inductor.cudagraph_trees"
     compiling = Feature("torch.compile", f"{inductor_module}:compile_fx")

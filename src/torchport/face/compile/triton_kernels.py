@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -14,6 +14,8 @@ from torch import Tensor
 
 from torchport.dispatch import naming
 from torchport.drivers.base import Driver
+from torchport.face.compile import triton_accesses, triton_language, triton_libdevice, triton_numbers
+from torchport.face.compile.triton_accesses import Memory, Report
 from torchport.face.host_work import as_a_kernel, part
 from torchport.face.patching import do_nothing, replace, unsupported
 
@@ -41,50 +43,7 @@ class _Operand:
         self.index = index
 
 
-class _Memory:
-    """The interpreter's loads and stores, with the addresses noted for `--check`."""
-
-    def __init__(self, real: Any) -> None:
-        self._real = real
-        self.touched: dict[str, list[Any]] = {"w": [], "r": []}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def load(self, pointers: Any, mask: Any, *rest: object) -> Any:
-        self._note("r", pointers, mask)
-        return self._real.load(pointers, mask, *rest)
-
-    def store(self, pointers: Any, values: Any, mask: Any) -> Any:
-        self._note("w", pointers, mask)
-        return self._real.store(pointers, values, mask)
-
-    def atomic_rmw(self, operation: object, pointers: Any, values: Any, mask: Any, order: object) -> Any:
-        self._note("a", pointers, mask)
-        return self._real.atomic_rmw(operation, pointers, values, mask, order)
-
-    def _note(self, letter: str, pointers: Any, mask: Any) -> None:
-        addresses = pointers[numpy.broadcast_to(mask, pointers.shape).astype(bool)]
-        self.touched.setdefault(letter, []).append(addresses)
-
-    def modes(self, tensors: list[Tensor]) -> Iterator[str]:
-        """See run_python in parts/host_work.cpp. Atomics count as partial, so two never conflict."""
-        seen = {
-            letter: numpy.unique(numpy.concatenate(each)) for letter, each in self.touched.items() if each
-        }
-        for tensor in tensors:
-            span = 1 + sum(
-                (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-            )
-            bounds = numpy.array(
-                [tensor.data_ptr(), tensor.data_ptr() + span * tensor.itemsize], numpy.uint64
-            )
-            count = {letter: int(numpy.diff(each.searchsorted(bounds))[0]) for letter, each in seen.items()}
-            letter = "w" if count.get("w") or count.get("a") else "r"
-            yield letter if count.get(letter) == span else letter.upper()
-
-
-def _launcher(interpreter: Any, checks: bool) -> Callable[..., None]:
+def _launcher(interpreter: Any, report: Report | None) -> Callable[..., None]:
     interpret, real_memory = interpreter.GridExecutor.__call__, interpreter._interpreter
 
     def launch(executor: Any, *arguments: object, **options: object) -> None:
@@ -95,26 +54,32 @@ def _launcher(interpreter: Any, checks: bool) -> Callable[..., None]:
             (tensors if naming.is_on_device(tensor) else on_cpu).append(tensor)
             return _Operand(len(tensors) - 1) if naming.is_on_device(tensor) else tensor
 
-        template = _map_tensors(set_aside, (arguments, options))
+        named = triton_language.bind(executor, arguments, options)
+        template = _map_tensors(set_aside, triton_language.with_typed_scalars(interpreter, executor, named))
         if tensors and not all(tensor.is_pinned() for tensor in on_cpu):
             raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
-        notes_accesses = checks and not naming.device_module().is_current_stream_capturing()
-        memory = _Memory(real_memory) if notes_accesses else real_memory
+        if not tensors:
+            with _one_at_a_time:
+                return interpret(executor, **template)  # type: ignore[no-any-return]
+        name, is_captured = executor.fn.__name__, naming.device_module().is_current_stream_capturing()
+        memory = Memory(real_memory, name, report, is_captured) if report else real_memory
 
         def work(*operands: Tensor) -> None:
-            positional, named = _map_tensors(lambda operand: operands[operand.index], template, _Operand)
-            with _one_at_a_time, as_a_kernel():
+            given = _map_tensors(lambda operand: operands[operand.index], template, _Operand)
+            with (
+                _one_at_a_time,
+                as_a_kernel(),
+                numpy.errstate(all="ignore"),
+            ):  # a GPU's arithmetic never warns
                 interpreter._interpreter = memory
                 try:
-                    interpret(executor, *positional, **named)
+                    interpret(executor, **given)
                 finally:
                     interpreter._interpreter = real_memory
 
-        if not tensors:
-            return interpret(executor, *arguments, **options)  # type: ignore[no-any-return]
-        part().run_on_host(executor.fn.__name__, work, "R" * len(tensors), tensors)
-        if notes_accesses:  # only now is it known what the kernel touches
-            part().run_on_host(executor.fn.__name__, do_nothing, "".join(memory.modes(tensors)), tensors)
+        part().run_on_host(name, work, "R" * len(tensors), tensors)
+        if report and not is_captured:  # only now is it known what the kernel touches
+            part().run_on_host(name, do_nothing, "".join(memory.modes(tensors)), tensors)
 
     return launch
 
@@ -167,14 +132,19 @@ class _VirtualGpu:
     clear_cache = do_nothing
 
 
-def install(driver: Driver, checks: bool) -> None:
+def install(driver: Driver, report: Report | None) -> None:
+    """With `report`, accesses are checked."""
     interpreter, runtime = (importlib.import_module(f"triton.runtime{part}") for part in (".interpreter", ""))
     launch: Callable[..., None] = unsupported(
         "Triton kernels on this driver, whose memory the interpreter cannot read",
         "Use `--driver host` without --discrete, or `--driver native`.",
     )
     if not driver.capabilities.runs_kernels:
-        launch = _launcher(interpreter, checks)
+        for mending in (triton_numbers, triton_libdevice, triton_language):
+            mending.install(interpreter)
+        if report:
+            triton_accesses.install(interpreter)
+        launch = _launcher(interpreter, report)
     replace(interpreter.GridExecutor, __call__=launch)
     runtime.driver.set_active(_VirtualGpu())
     for kind in (interpreter.InterpretedFunction, runtime.Autotuner, runtime.Heuristics):

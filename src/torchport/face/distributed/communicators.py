@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -20,7 +20,7 @@ from torchport.errors import say
 from torchport.face.distributed.transport import Tensors
 
 # A function of NCCL's, and its arguments before the communicator and the stream.
-Request = tuple[str, *tuple[int, ...]]
+Request = tuple[Any, ...]
 _SECONDS_BETWEEN_LOOKS, _SECONDS_AT_EXIT = 0.1, 30
 _ADVICE = "Set NCCL_DEBUG=INFO to see more, or TORCHPORT_COLLECTIVES=gloo to go through the CPU."
 

@@ -2,6 +2,7 @@
 #include "dispatch/csrc/bindings/module.h"
 #include "dispatch/csrc/operator.h"
 #include "dispatch/csrc/proxies.h"
+#include "runtime/pinned.h"
 
 namespace tp {
 namespace {
@@ -115,10 +116,25 @@ py::object run_compiled(Arguments given) {
   return py::reinterpret_steal<py::object>(result);
 }
 
+// Its start, how many of its bytes are in use, and how many it has. All are 0 outside device and pinned
+// memory.
+std::tuple<uintptr_t, size_t, size_t> block_around(uintptr_t address) {
+  const auto* pointer = reinterpret_cast<const char*>(address);
+  Lock lock;
+  if (const auto segment = segment_at(address)) {
+    const auto* block = allocator(segment->device).block_at(*segment, pointer);
+    const bool is_free = block->state == CachingAllocator::State::kFree;
+    return {reinterpret_cast<uintptr_t>(block->data), is_free ? 0 : block->requested, block->bytes};
+  }
+  const auto [data, bytes] = pinned::range_around(pointer);
+  return {reinterpret_cast<uintptr_t>(data), bytes, bytes};
+}
+
 }  // namespace
 }  // namespace tp
 
 TP_MODULE(host_work) {
   module.def("run_on_host", tp::run_python);
+  module.def("block_around", tp::block_around);
   module.def("run_compiled", tp::run_compiled);
 }
