@@ -61,6 +61,51 @@ def test_a_prebuilt_cuda_wheel_runs_its_cpu_kernels_or_is_refused(runner):
     assert runner.output(code) == "tensor([2.], device='cuda:0') tensor([1.])\nTrue True\nTrue True"
 
 
+RUNTIME_USER = """
+#include <cstdio>
+#include <cstdlib>
+[[gnu::used, gnu::section(".nv_fatbin")]] static const char kernels[] = "none";
+extern "C" int launch(void* data) {
+  if (!data) fputs("no driver was found\\n", stderr), exit(0);
+  return *static_cast<volatile int*>(data);
+}
+"""
+
+
+def test_a_prebuilt_library_never_ends_a_run_unexplained(runner):
+    run_compiler(["-shared", "-fPIC", "-x", "c++", "-", "-o", runner.folder / "libprebuilt.so"], RUNTIME_USER)
+    tests = """
+        import ctypes, os, pytest, torch
+        library = ctypes.CDLL("./libprebuilt.so")
+
+        def test_only_the_cpus_memory_is_handed_over():
+            x = torch.ones(1, dtype=torch.int)
+            assert library.launch(ctypes.c_void_p(x.data_ptr())) == 1
+            with pytest.raises(RuntimeError, match="libprebuilt.so, which was compiled for NVIDIA GPUs"):
+                library.launch(ctypes.c_void_p(x.cuda().data_ptr()))
+
+        def test_the_end():
+            library.launch(ctypes.c_void_p(int(os.environ["ADDRESS"])))
+    """
+    command = (
+        "-m",
+        "pytest",
+        "-q",
+        "--torchport",
+        "--torchport-driver=host",
+        runner.write("test_it.py", tests),
+    )
+    for address, words in (
+        (0, "no driver was found\n\ntorchport: the program was ended"),
+        (8, "crashed inside"),
+    ):
+        done = runner.python(*command, env={"ADDRESS": address})
+        assert done.returncode != 0 and done.stdout == "." and words in done.stderr, done.stdout + done.stderr
+        assert (
+            "libprebuilt.so, which was compiled" in done.stderr and "line 11 in test_the_end" in done.stderr
+        )
+
+
 def test_a_cuda_kernel_written_in_python_is_kept(runner):
     code = """
         import torch

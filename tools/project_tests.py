@@ -58,6 +58,9 @@ PROJECTS = {
     "diffusers": Project(
         "0.43.0", "diffusers_jobs.py", "accelerate==1.16.0", picks_its_device=True, has_tests=False
     ),
+    "bitsandbytes": Project(
+        "0.51.0", "bitsandbytes_jobs.py", "transformers peft==0.22.0", picks_its_device=True, has_tests=False
+    ),
     "kornia": Project("0.10.0", "kornia_jobs.py", picks_its_device=True, has_tests=False),
 }
 

@@ -61,6 +61,12 @@ class Router:
             if op not in self._of_extensions:
                 self._claim(op, "", row)
 
+    def use_cpu_kernel(self, op: str) -> None:
+        """For a library's operator whose kernels are written in Python, but only one of them can run."""
+        self._claim(
+            op, "", Routes(Last.CPU, "its library's GPU kernel is prebuilt, and it has no portable one")
+        )
+
     def add_kernel(self, op: str, kernel: Kernel, key: str) -> None:
         """For an operator whose last route is its own."""
         self._libraries.append(library := torch.library.Library(op.partition("::")[0], "IMPL"))

@@ -25,7 +25,7 @@ from torchport.face.api import (
     test_library,
 )
 from torchport.face.features import Feature
-from torchport.face.third_party import foreign, nvml, torchvision
+from torchport.face.third_party import bitsandbytes, foreign, nvml, torchvision
 from torchport.report.recorder import Recorder
 from torchport.settings import Settings
 from torchport.toolchain.native import TorchBuild
@@ -66,6 +66,8 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     router = Router(native, driver.capabilities, card.rules_of(profile, settings.devices))
     router.install(distributed.install(driver, recorder, settings.check))
     foreign.install(router, is_virtual=not driver.capabilities.runs_nvidia_binaries)
+    if not driver.capabilities.runs_nvidia_binaries:
+        bitsandbytes.install(router, shares_memory=not driver.capabilities.runs_kernels)
     extensions.install(native, driver, settings, recorder, locator)
     legacy.install(native)
     if is_cuda:
