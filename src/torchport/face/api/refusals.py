@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend
 
 from torchport.dispatch.card import attention
 from torchport.face.features import Feature
-from torchport.face.patching import add, get, provide, replace, wrap
+from torchport.face.patching import add, get, provide, replace
 from torchport.profiles import Profile
 
 _LIBRARIES = {"NVIDIA": "cudnn", "AMD": "miopen"}
@@ -33,13 +33,12 @@ def install(profile: Profile) -> None:
 def _spoil_forks_once_asked() -> None:
     """`is_available()` starts the vendor's driver, which a fork spoils. `device_count()` does not."""
     was_asked = is_spoilt = False
-    in_bad_fork = torch.cuda._is_in_bad_fork
+    in_bad_fork, count_devices = torch.cuda._is_in_bad_fork, get(torch._C, "_cuda_getDeviceCount")
 
-    @wrap(torch._C, "_cuda_getDeviceCount")
-    def count(original: Callable[[], int]) -> int:
+    def count() -> int:
         nonlocal was_asked
         was_asked = True
-        return original()
+        return int(count_devices())
 
     def after_fork() -> None:
         nonlocal is_spoilt
@@ -49,16 +48,15 @@ def _spoil_forks_once_asked() -> None:
         return is_spoilt or in_bad_fork()
 
     os.register_at_fork(after_in_child=after_fork)
-    provide(torch._C, _cuda_isInBadFork=is_in_bad_fork)
+    provide(torch._C, _cuda_getDeviceCount=count, _cuda_isInBadFork=is_in_bad_fork)
     replace(torch.cuda, _is_in_bad_fork=is_in_bad_fork)
 
 
 def _answer_for_attention(profile: Profile) -> None:
-    def answer(backend: SDPBackend, original: Callable[..., bool], call: Any, debug: bool) -> bool:
-        return original(call, debug) and attention.takes(backend, call, profile)
+    def answering(original: Callable[..., bool], backend: SDPBackend) -> Callable[..., bool]:
+        return lambda call, debug: original(call, debug) and attention.takes(backend, call, profile)
 
-    for name, backend in _QUESTIONS.items():
-        wrap(torch._C, name)(functools.partial(answer, backend))
+    provide(torch._C, **{name: answering(get(torch._C, name), each) for name, each in _QUESTIONS.items()})
 
 
 def _refuse_derivatives_of_rnns(library: str) -> None:
