@@ -2,7 +2,7 @@
 
 The jobs first run side by side, which fills the kernel cache. Then each is timed alone, with stock PyTorch
 and the drivers taking turns. The last lines give each driver's geometric mean and its worst job. A job that
-fails is shown as failed, and makes the exit status 1. To try the jobs with no GPU:
+fails or falls back is shown so, and makes the exit status 1. To try the jobs with no GPU:
 
     ZOO_SMALL=1 python benchmarks/zoo.py --against host --drivers host --processes 1
 """
@@ -12,7 +12,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -23,6 +23,9 @@ from peers import Worker, WorkerFailed
 
 WORKER = Path(__file__).with_name("zoo_worker.py")
 PEER = "peer"  # the side that the drivers are compared with
+APART = (
+    "long padded encoder"  # left out of the mean and the worst, as no driver has fused attention with a mask
+)
 PATIENCE = 60  # seconds for one request, so that a job that hangs leaves time for the others
 
 
@@ -146,24 +149,31 @@ def show_job(name: str, job: Job) -> None:
     sys.stdout.flush()
 
 
-def summarise(jobs: Mapping[str, Job], side: str) -> dict[str, Any]:
+def summarise(jobs: Mapping[str, Job], side: str, may_fall_back: Collection[str]) -> dict[str, Any]:
     speeds = {name: ratio for name, job in jobs.items() if (ratio := speed(job, side))}
+    counted = {name: ratio for name, ratio in speeds.items() if name != APART or len(speeds) == 1}
+    gaps = {name: abs(jobs[name][side].losses[0] / jobs[name][PEER].losses[0] - 1) for name in speeds}
     return {
         "speeds": speeds,
-        "geometric_mean": statistics.geometric_mean(speeds.values()) if speeds else None,
-        "worst": min(speeds, key=speeds.__getitem__, default=None),
+        "counted": len(counted),
+        "geometric_mean": statistics.geometric_mean(counted.values()) if counted else None,
+        "worst": min(counted, key=speeds.__getitem__, default=None),
+        "first_loss_gaps": gaps,
         "failed": [name for name in jobs if name not in speeds],
+        "fell_back": [name for name, job in jobs.items() if job[side].fallbacks.keys() - may_fall_back],
     }
 
 
 def show_summary(side: str, summary: Mapping[str, Any]) -> None:
-    speeds, worst, failed = summary["speeds"], summary["worst"], summary["failed"]
+    speeds, worst, gaps = summary["speeds"], summary["worst"], summary["first_loss_gaps"]
     if speeds:
-        jobs = f"only {len(speeds)} of {len(speeds) + len(failed)}" if failed else f"all {len(speeds)}"
-        mean = summary["geometric_mean"]
-        print(f"{side}: geometric mean {mean:.3f}x over {jobs} jobs; worst {speeds[worst]:.3g}x, {worst}")
-    if failed:
-        print(f"{side}: FAILED, here or on the peer's side: {', '.join(failed)}")
+        mean, count, furthest = summary["geometric_mean"], summary["counted"], max(gaps, key=gaps.__getitem__)
+        print(f"{side}: geometric mean {mean:.3f}x over {count} jobs; worst {speeds[worst]:.3g}x, {worst}")
+        print(f"{side}: the first losses differ by at most {gaps[furthest]:.2%}, in {furthest}")
+    if summary["failed"]:
+        print(f"{side}: FAILED, here or on the peer's side: {', '.join(summary['failed'])}")
+    if summary["fell_back"]:
+        print(f"{side}: FELL BACK: {', '.join(summary['fell_back'])}")
 
 
 def show_profile(name: str, side: str, process: Process) -> None:
@@ -180,10 +190,11 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--drivers", nargs="+", default=["cuda", "overlay"])
     add("--against", metavar="DRIVER", help="the peer (default: stock PyTorch)")
-    add("--models", nargs="+", metavar="JOB", help="only these jobs of zoo_cases.py")
+    add("--models", nargs="+", metavar="JOB", help="only these jobs")
+    add("--may-fall-back", nargs="+", default=[], metavar="OPERATOR", help="such as aten::_linalg_svd")
     add("--rounds", type=int, default=7, help="the most turns that a side takes at a job")
     add("--seconds", type=float, default=2, help="a side takes no more turns at a job after so long")
-    add("--limit", type=float, default=280, help="seconds for the whole run. Jobs left over count as failed")
+    add("--limit", type=float, default=480, help="seconds for the whole run. Jobs left over count as failed")
     add("--processes", type=int, default=5, help="of each side, which compile side by side")
     add("--json", type=Path, metavar="FILE", help="also write the numbers there, after each job")
     add("--profile", action="store_true", help="also list each step's largest kernels")
@@ -223,7 +234,7 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
         share = (began + args.limit - time.monotonic()) / (2 * len(sides) * (len(owners) - len(jobs)))
         jobs[name] = measure(name, processes, args.rounds, min(args.seconds, share))
         show_job(name, jobs[name])
-        summaries = {driver: summarise(jobs, driver) for driver in args.drivers}
+        summaries = {driver: summarise(jobs, driver, args.may_fall_back) for driver in args.drivers}
         if args.json:
             left = [each for each in names if each not in jobs]
             numbers = setting | {PEER: peer, "drivers": summaries, "jobs": jobs, "not_yet_run": left}
@@ -234,7 +245,7 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
     for name in names if args.profile else []:  # last, as the profiler slows later launches
         for side in (PEER, args.drivers[0]):
             show_profile(name, side, owners[name][side])
-    return 1 if any(summary["failed"] for summary in summaries.values()) else 0
+    return 1 if any(summary["failed"] or summary["fell_back"] for summary in summaries.values()) else 0
 
 
 def main() -> int:

@@ -23,6 +23,6 @@ kernel-fuzz-checked: setup
 bench-kernels: setup
 	$(PYTHON) benchmarks/shared_kernels.py $(ARGS)
 
-# ARGS="--json FILE" also writes the numbers there.
+# It also needs torchaudio, torch_geometric, gpytorch, timm and e3nn. ARGS="--json FILE" writes the numbers there.
 bench-zoo: setup
 	$(PYTHON) benchmarks/zoo.py $(ARGS)

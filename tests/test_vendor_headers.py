@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from drivers import numerics
 
 import torchport
 from torchport.toolchain.cxx import run_compiler
@@ -26,7 +27,12 @@ static_assert(offsetof(tp::cuda::LaunchConfig, stream) == offsetof(CUlaunchConfi
 static_assert(offsetof(tp::cuda::LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 """
 BLAS_STRUCTS = "static_assert(sizeof(tp::cuda::Heuristic) == sizeof(cublasLtMatmulHeuristicResult_t));"
-OURS = {"cuda.h": "api.h", "cublas_v2.h": "blas_api.h", "cudnn_graph.h": "dnn_api.h"}
+OURS = {
+    "cuda.h": "api.h",
+    "cublas_v2.h": "blas_api.h",
+    "cudnn_graph.h": "dnn_api.h",
+    "cudnn_adv.h": "recurrent_api.h",
+}
 
 
 def header_folder(name):
@@ -46,6 +52,7 @@ def header_folder(name):
         ("cuda", "cuda.h", r"CU_|CUDA_[SE]|cu[A-Z]", CUDA_STRUCTS),
         ("cuda", "cublas_v2.h", r"CUBLAS(?:LT)?_|CUDA_[RC]_|cublas", BLAS_STRUCTS),
         ("cuda", "cudnn_graph.h", r"CUDNN_|cudnn", ""),
+        ("cuda", "cudnn_adv.h", r"CUDNN_|cudnn", ""),
     ],
 )
 def test_declarations_match(driver, header, prefix, more):
@@ -67,6 +74,17 @@ def test_declarations_match(driver, header, prefix, more):
         text = f"#define CUBLASAPI\n{text}\n#include <cublasLt.h>"
     folders = {header_folder(header), *([header_folder("crt/host_defines.h")] if driver == "cuda" else [])}
     source = "\n".join([renamed, text, SAME_SHAPE, *checks, more])
+    run_compiler(
+        ["-std=c++20", "-w", "-fsyntax-only", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"],
+        source,
+    )
+
+
+def test_the_numerical_calls_match():
+    theirs = "cublas_v2.h", "cufftXt.h", "cusolverDn.h", "cusparse.h"
+    folders = {header_folder(name) for name in (*theirs, "crt/host_defines.h")}
+    ours = ((DRIVERS / f"cuda/numerics_{name}.h").read_text() for name in ("api", "constants"))
+    source = "".join(f"#include <{name}>\n" for name in theirs) + numerics.comparison(*ours)
     run_compiler(
         ["-std=c++20", "-w", "-fsyntax-only", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"],
         source,

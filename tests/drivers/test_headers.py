@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import torchport
-from drivers import standins
+from drivers import numerics, standins
 from torchport.drivers import hip, opencl
 from torchport.drivers.hip import translation
 from torchport.toolchain.cxx import run_compiler
@@ -65,6 +65,15 @@ def test_hip_is_declared_as_amd_declares_it(amd_headers):
 def test_hipblas_and_miopen_are_declared_as_amd_declares_them(amd_headers):
     theirs = ["hipblas/hipblas.h", "rocblas/rocblas.h", "miopen/miopen.h"]
     compare("hip/libraries_api.h", theirs, standins.FLAGS, MIOPEN_STRUCTS)
+
+
+def test_the_translated_numerical_calls_are_amds(amd_headers):
+    translated = translation.translate()
+    api = translated[translated.index("inline int data_type_of") :]
+    theirs = "hipblas/hipblas hipfft/hipfft hipfft/hipfftXt hipsolver/hipsolver hipsparse/hipsparse".split()
+    source = "".join(f"#include <{name}.h>\n" for name in theirs)
+    source += numerics.comparison(api, (SOURCES / "drivers/hip/numerics_constants.h").read_text())
+    run_compiler([*standins.FLAGS, "-fsyntax-only", "-x", "c++", "-"], source)
 
 
 @pytest.mark.skipif(not Path("/usr/include/CL/cl.h").exists(), reason="needs opencl-c-headers")

@@ -32,9 +32,10 @@ UP_TO_A_SIGN = "svd linalg.svd linalg.eigh"  # their samples know how to take it
 # Equal keys may come in any order, and CUDA's statistics have other dtypes and sizes than the CPU's.
 FIRST_RESULT_ONLY = """sort topk kthvalue mode *median *native_batch_norm* _batch_norm_with_update
 native_layer_norm native_group_norm"""
-# For a NaN, the CPU's polynomials answer a variable that they have not set.
-KEEPS_ITS_NUMBERS = """linalg* svd pinverse qr ormqr byte char short int long *cross_entropy* *max_*pool* *bucketize
-*searchsorted hist* *cum* *quantile unique* mode *median *_polynomial_*"""
+# For a NaN, the CPU's polynomials answer a variable that they have not set. LAPACK and cuSOLVER
+# spread one differently.
+KEEPS_ITS_NUMBERS = """linalg* svd pinverse *qr geqrf byte char short int long *cross_entropy* *max_*pool*
+*bucketize *searchsorted hist* *cum* *quantile unique* mode *median *_polynomial_*"""
 
 
 def matches(op, patterns):

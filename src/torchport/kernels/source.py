@@ -111,12 +111,14 @@ class Writer:
                 f"{name}_im", number if isinstance(number, Number) else 0, dtype.part, is_imaginary=True
             )
             return f"make_{dtype.value}(p.{name}_re, p.{name}_im)"
-        if dtype.kind == "real":
+        if dtype.kind == "real" and isinstance(number, Number | float):
             self._real(name, number, dtype)
             return f"p.{name}"
         if isinstance(number, Number):
             self._patch(PatchKind.BOOL if dtype.kind == "boolean" else PatchKind.LONG, number.position)
-        self.word(name, 0 if isinstance(number, Number) else int(number))
+        self.word(
+            name, 0 if isinstance(number, Number) else int(number) if isinstance(number, float) else number
+        )
         return f"({dtype.value})p.{name}"
 
     def vector(self, dtype: DType, width: int) -> str:

@@ -67,7 +67,12 @@ def _both_ways(method: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], code: Code | None = None) -> tuple[Any, Any]:
+    neutral = {Code.ADD: 0, Code.MULTIPLY: 1}.get(code)  # type: ignore[arg-type]
+
     def method(left: Any, right: Any) -> Any:
+        for one, other in ((left, right), (right, left)):
+            if type(one) is int and one == neutral:
+                return other
         if code and _is_word(left) and _is_word(right):
             result, program = (
                 function(value_of(left), value_of(right)),
@@ -86,8 +91,10 @@ def _comparison(
     function: Callable[[Any, Any], bool], if_true: Code, if_false: Code, swaps: bool = False
 ) -> Any:
     def method(self: "Symbol", other: Any) -> Any:
-        if not _is_word(other):
-            return function(_pinned(self), other) if isinstance(other, int | float) else NotImplemented
+        if isinstance(other, float):
+            return function(_pinned(self), other)
+        if not _is_word(other):  # every word compares alike with a larger integer
+            return function(self.value, other) if isinstance(other, int) else NotImplemented
         holds, operands = (
             function(self.value, value_of(other)),
             (self.register, self.program.register_of(other)),

@@ -112,11 +112,14 @@ def _numbers(plan: structs.Plan) -> Iterator[int]:
 
 def _without_numbers(plan: structs.Plan) -> structs.Plan:
     """Comparing two of these pins any symbol that is left."""
-    blank: dict[str, Any] = {"parameters": (), "items": 0, "turns": 0}
     steps = [
         step._replace(
-            pointers=[pointer.slot for pointer in step.pointers], routine=step.routine is None, **blank
-        )  # type: ignore[misc]
+            pointers=[pointer._replace(offset=0) for pointer in step.pointers],
+            routine=step.routine is None,
+            parameters=(),
+            items=0,
+            turns=0,
+        )
         for step in plan.steps
     ]
     results = [result._replace(sizes=(), strides=()) for result in plan.results]

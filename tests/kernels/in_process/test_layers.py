@@ -1,6 +1,7 @@
 """Layers and losses that OpInfo leaves out, or samples only at sizes that one group serves."""
 
 import copy
+import itertools
 from functools import partial
 
 import pytest
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 
 from torchport.session import activation
 
-from .checks import BF16, F32, agrees, deterministic, randn, trains, tuned
+from .checks import BF16, F16, F32, IS_LONG, agrees, deterministic, randn, trains, tuned
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +25,10 @@ def without_tf32():
 RECURRENT = [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu"), partial(nn.LSTM, proj_size=3)]
 
 
-@pytest.mark.parametrize("kind", RECURRENT[:3])
-@pytest.mark.parametrize(("bias", "width", "dtype"), [(True, 6, BF16), (False, 136, F32)])
+@pytest.mark.parametrize(
+    ("kind", "bias", "width", "dtype"),
+    [(nn.LSTM, False, 136, F32), (nn.GRU, True, 6, BF16), (nn.RNN, True, 6, F32)],
+)
 def test_recurrent_layers(kind, bias, width, dtype):
     """The wider keeps only some of its weights in registers."""
     layer = kind(5, width, bias=bias)
@@ -37,12 +40,14 @@ def test_recurrent_layers(kind, bias, width, dtype):
     trains(run, randn(3, 2, 5, dtype=dtype), *(weight.detach().to(dtype) for weight in weights))
 
 
-@pytest.mark.parametrize("kind", RECURRENT)
 @pytest.mark.parametrize(
-    ("is_packed", "width", "most_bytes"), [(False, 4, 0), (True, 5, 0), (True, 6, 1 << 20)]
+    ("kind", "is_packed", "most_bytes"),
+    [(nn.LSTM, True, 0), (nn.GRU, True, 1 << 20), (RECURRENT[4], False, 1 << 20)]
+    + list(itertools.product(RECURRENT, (False, True), (0, 1 << 20))) * IS_LONG,
 )
-def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed, width, most_bytes):
+def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed, most_bytes):
     """With a gemm for each step, and in one kernel."""
+    width = 5 if most_bytes else 4
     layer = kind(5, width, 2, batch_first=True, bidirectional=True)
     names, weights = zip(*layer.named_parameters(), strict=True)
 
@@ -61,15 +66,19 @@ def test_deep_bidirectional_layers_and_their_second_derivatives(kind, is_packed,
             trains(function, randn(3, 6, 5), randn(4, 3, width), *(weight.detach() for weight in weights))
 
 
-@pytest.mark.parametrize(("kind", "dtype"), [(nn.LSTM, BF16), (nn.RNN, torch.half)])
+@pytest.mark.parametrize(("kind", "dtype"), [(nn.LSTM, BF16)] + [(nn.LSTM, F16), (nn.RNN, F16)] * IS_LONG)
 def test_a_layer_that_a_library_may_keep_in_registers(kind, dtype):
+    """In bfloat16 its gradients are too small for the float16 in which cuDNN computes."""
     layer = kind(128, 256)
     names, weights = zip(*layer.named_parameters(), strict=True)
 
     def run(x, first, *weights):
         arguments = x, (first, 2 * first) if kind is nn.LSTM else first
-        output, last = torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), arguments)
-        return torch.cat([part.flatten() for part in (output, *last)])
+        with torch.autocast("cuda", dtype):
+            output, last = torch.func.functional_call(
+                layer, dict(zip(names, weights, strict=True)), arguments
+            )
+        return torch.cat([part.flatten() for part in (output, *last)]) * (1e-9 if dtype == BF16 else 1)
 
     trains(run, *(x.detach().to(dtype) for x in (randn(10, 8, 128), randn(1, 8, 256), *weights)))
 

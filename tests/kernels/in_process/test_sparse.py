@@ -191,6 +191,16 @@ def test_training_a_sparse_embedding(optimizer):
     agrees(train, randn(9, 4), torch.randint(6, (3, 5)), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_the_sparse_gradient_of_bags(mode):
+    def run(table, words, starts):
+        table = table.clone().requires_grad_()
+        bags = torch.nn.functional.embedding_bag(words, table, starts, mode=mode, sparse=True, padding_idx=2)
+        return torch.autograd.grad(bags.sin().sum(), table)[0].to_dense()
+
+    agrees(run, randn(6, 4), torch.randint(6, (12,)), torch.tensor([0, 3, 3, 8]))
+
+
 @pytest.mark.parametrize("layout", traits.ANY_DEVICE_IF_SPARSE)
 def test_what_runs_as_it_is_has_one_function_for_all_devices(layout):
     text = (Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml").read_text()

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 from torchport.dispatch import planned
 from torchport.kernels.problems import Spectrum
 
-from .checks import F32, agrees
-from .test_solvers import C64, C128, F64, FLAGS, general, matches
+from .checks import F32, IS_LONG, agrees
+from .test_solvers import C64, C128, F64, FLAGS, general, matches, positive
 
-DTYPES = F32, C64, F64, C128
+DTYPES = (F32, C64, F64, C128) if IS_LONG else (C64,)
 # Alone, in a batch that is one call, and in one that is taken in turn.
 SHAPES = (7, 7), (9, 4), (4, 9), (3, 2, 5, 3), (2, 3, 5), (2, 40, 36), (0, 3), (3, 0), (0, 2, 2)
 
@@ -99,7 +99,7 @@ def test_gradients_and_what_is_made_of_them():
     assert_close(actual, run(a, b), check_device=False)
 
 
-@pytest.mark.parametrize("dtype", [F32, C128], ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_products_of_reflectors(dtype):
     packed, tau = torch.geqrf(torch.randn(2, 9, 4, dtype=dtype))
     matches(linalg.householder_product, packed, tau)
@@ -115,10 +115,27 @@ def test_products_of_reflectors(dtype):
         )
 
 
-@pytest.mark.parametrize("dtype", [F32, C128], ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_the_matrix_exponential(dtype):
     a = torch.randn(4, 5, 5, dtype=dtype) * torch.tensor([0, 0.01, 1, 30]).view(-1, 1, 1)
-    agrees(linalg.matrix_exp, a - a.mH, rtol=0, atol=1e-4 if dtype == F32 else 1e-12)
+    agrees(linalg.matrix_exp, a - a.mH, rtol=0, atol=1e-4 if dtype in (F32, C64) else 1e-12)
+
+
+def test_a_graph_captures_the_libraries_on_its_own_stream():
+    def run(a):
+        factor = linalg.cholesky_ex(a).L
+        solved = linalg.solve_triangular(factor, a, upper=False)
+        return solved, linalg.lu_factor_ex(a).LU, torch.fft.irfft(torch.fft.rfft(a)), pattern.to(a.device) @ a
+
+    pattern, graph = torch.eye(130).roll(1, 0).to_sparse_csr(), torch.cuda.CUDAGraph()
+    a, later = positive(130, 130).cuda(), positive(130, 130)
+    expected, pattern = run(later), pattern.cuda()
+    run(a)
+    with torch.cuda.graph(graph):
+        results = run(a)
+    a.copy_(later)
+    graph.replay()
+    assert_close(results, expected, check_device=False, rtol=0, atol=1e-4)
 
 
 def test_errors_are_pytorchs():

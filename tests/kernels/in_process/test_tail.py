@@ -103,3 +103,10 @@ def test_simple_distributions():
         assert_follows(x.geometric_(0.2), lambda value: 1 - 0.8**value)
         assert_follows(torch._sample_dirichlet(x.new_ones(len(x), 2))[:, 0], lambda value: value)
         assert_follows(F.rrelu(x.fill_(-1), 0.25, 0.75, training=True), lambda value: 2 * value + 1.5)
+
+
+@pytest.mark.filterwarnings("ignore:The reduce argument")
+def test_empty_inputs_and_older_forms():
+    agrees(lambda x: (x.norm(dim=1), x.histc(3)), torch.empty(2, 0))
+    agrees(lambda z: (torch.conj_physical(z), z.conj_physical_()), torch.randn(5, dtype=torch.cfloat))
+    agrees(lambda x, at: x.scatter(0, at, x, reduce="add"), torch.randn(3), torch.tensor([0, 0, 2]))

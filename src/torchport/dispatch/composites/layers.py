@@ -1,5 +1,7 @@
 """Dropout, norms and embeddings."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -86,3 +88,25 @@ def renormalize_rows(table: Tensor, indices: Tensor, most: float, power: float) 
     norms = rows.norm(power, -1, keepdim=True)
     scaled = torch.where(norms > most, rows * (most / (norms + 1e-7)), rows)
     return table.index_put_((indices,), scaled.to(table.dtype))
+
+
+@composite("_embedding_bag_backward")
+def sparse_bags_backward(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    bag_of: Tensor,
+    bag_sizes: Tensor,
+    largest: Tensor,
+    rows: int,
+    divides: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Tensor | None,
+    padding: int = -1,
+) -> Any:
+    require(is_sparse and mode in (0, 1), "the gradient is dense, or of a maximum")
+    require(indices.dim() == 1 and bag_of.shape == indices.shape, "the saved bags do not match the indices")
+    shares = (grad / bag_sizes[: len(grad), None].clamp(min=1) if mode else grad).index_select(0, bag_of)
+    shares = shares if weights is None else shares * weights.unsqueeze(1)
+    return torch.ops.aten.embedding_sparse_backward(shares, indices, rows, padding, divides)

@@ -6,7 +6,7 @@ a whole layer is one operator.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,31 +21,36 @@ from torchport.kernels.declines import require
 _FORWARD, _BACKWARD = "torchport::recur", "torchport::recur_backward"
 
 
+class _Settings(NamedTuple):
+    kind: str
+    allows_tf32: bool
+    allows_half: bool
+
+
 class _Layer(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, kind: str, allows_tf32: bool, *inputs: Any) -> Any:
-        results = call_private(_FORWARD, kind, allows_tf32, *inputs, True)
-        context.settings = kind, allows_tf32
+    def forward(context: Any, settings: _Settings, *inputs: Any) -> Any:
+        results = call_private(_FORWARD, *settings, *inputs, True)
+        context.settings = settings
         context.save_for_backward(*inputs, *results[3:])
         return results[:3]
 
     @staticmethod
     def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        tensors, wanted = context.saved_tensors, context.needs_input_grad[2:]
+        tensors, wanted = context.saved_tensors, context.needs_input_grad[1:]
         if not torch.is_grad_enabled():
             return (
-                None,
                 None,
                 None,
                 *call_private(_BACKWARD, *context.settings, *tensors, *grads, wanted[1:6]),
             )
         # For a derivative of higher order, the steps run again under autograd.
-        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:-2]]
+        inputs: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:-2]]
         leaves = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
         with torch._C._DisableAutocast():
-            results = _step_by_step(context.settings[0], *inputs)
+            results = _step_by_step(context.settings.kind, *inputs)
             found = iter(torch.autograd.grad(results, leaves, grads[: len(results)], create_graph=True))
-        return None, None, *(next(found) if wants else None for wants in wanted)
+        return None, *(next(found) if wants else None for wants in wanted)
 
 
 def _step_by_step(kind: str, lengths: Tensor | None, x: Tensor, *others: Any) -> list[Tensor]:
@@ -83,16 +88,15 @@ def _times(x: Tensor) -> Tensor:
     return torch.arange(len(x), device=x.device).view(-1, 1, 1, 1)
 
 
-def _layer(kind: str, *inputs: Tensor | None) -> Any:
-    """As on a GPU, it is cuDNN's switch that allows TF32."""
-    switches = torch.backends.cudnn.rnn if torch._C._get_cudnn_enabled() else torch.backends.cuda.matmul
-    allows_tf32 = switches.fp32_precision == "tf32"
+def _layer(settings: _Settings, *inputs: Tensor | None) -> Any:
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
-        return _Layer.apply(kind, allows_tf32, *inputs)  # type: ignore[no-untyped-call]
-    return call_private(_FORWARD, kind, allows_tf32, *inputs, False)[:3]
+        return _Layer.apply(settings, *inputs)  # type: ignore[no-untyped-call]
+    return call_private(_FORWARD, *settings, *inputs, False)[:3]
 
 
-def _projected_layer(projection: Tensor, lengths: Tensor | None, x: Tensor, *others: Any) -> Any:
+def _projected_layer(
+    settings: _Settings, projection: Tensor, lengths: Tensor | None, x: Tensor, *others: Any
+) -> Any:
     """An LSTM that carries its state unprojected has the product of the two matrices for its weights.
 
     The first state is projected already, so it enters as further features of each sequence's first input.
@@ -103,12 +107,12 @@ def _projected_layer(projection: Tensor, lengths: Tensor | None, x: Tensor, *oth
     is_first = _times(x) == torch.arange(len(hidden), device=x.device).view(-1, 1) * last_time
     x = torch.cat([x, hidden.transpose(0, 1).where(is_first, 0).flatten(2)], 2)
     weights = torch.cat([input_weight, torch.block_diag(*by_way)], 1), by_way.bmm(projection).flatten(0, 1)
-    output, last, last_cell = _layer("lstm", lengths, x, *weights, *biases, torch.zeros_like(cell), cell)
+    output, last, last_cell = _layer(settings, lengths, x, *weights, *biases, torch.zeros_like(cell), cell)
     return torch.einsum("trwh,wph->trwp", output, projection), last.bmm(projection.mT), last_cell
 
 
 def _network(
-    kind: str,
+    settings: _Settings,
     x: Tensor,
     lengths: Tensor | None,
     state: Sequence[Tensor],
@@ -125,14 +129,20 @@ def _network(
         own = weights[layer * ways * each : (layer + 1) * ways * each]
         joined = [torch.cat(list(own[place::each])) for place in range(each)] if is_bidirectional else own
         first = [part if layers == 1 else part[layer * ways : (layer + 1) * ways] for part in state]
-        inputs = lengths, x, *joined[:2], *(joined[2:4] if has_bias else (None, None)), *[*first, None][:2]
-        x, *last = _projected_layer(joined[-1], *inputs) if each % 2 else _layer(kind, *inputs)
+        inputs: Any = (
+            lengths,
+            x,
+            *joined[:2],
+            *(joined[2:4] if has_bias else (None, None)),
+            *[*first, None][:2],
+        )
+        x, *last = _projected_layer(settings, joined[-1], *inputs) if each % 2 else _layer(settings, *inputs)
         last_states.append(last[: len(state)])
         x = F.dropout(x.flatten(2), dropout) if dropout and trains and layer + 1 < layers else x.flatten(2)
     return x, *(torch.cat(parts) if layers > 1 else parts[0] for parts in zip(*last_states, strict=True))
 
 
-def _of_packed(kind: str, x: Tensor, sizes: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _of_packed(settings: _Settings, x: Tensor, sizes: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """The sequences are padded, so that plans do not depend on their lengths."""
     steps, rows = len(sizes), int(sizes[0])
     is_given = torch.arange(rows, device="cpu") < sizes.unsqueeze(1)
@@ -140,7 +150,7 @@ def _of_packed(kind: str, x: Tensor, sizes: Tensor, *rest: Any) -> tuple[Tensor,
         part.to(x.device, non_blocking=True) for part in (is_given.flatten().nonzero()[:, 0], is_given.sum(0))
     )
     padded = x.new_zeros(steps * rows, x.size(1)).index_copy_(0, places, x).view(steps, rows, -1)
-    output, *last = _network(kind, padded, lengths, *rest)
+    output, *last = _network(settings, padded, lengths, *rest)
     return output.flatten(0, 1).index_select(0, places), *last
 
 
@@ -154,10 +164,10 @@ def _is_transformed() -> bool:
 
 
 def _run(kind: str, is_packed: bool, x: Tensor, *arguments: Any) -> Any:
-    state, weights, *settings = arguments[is_packed:]
+    state, weights, *options = arguments[is_packed:]
     state = [state] if isinstance(state, Tensor) else state
-    has_bias, layers, _, _, is_bidirectional = settings[:5]
-    is_batch_first, cells = not is_packed and settings.pop(), layers * (1 + is_bidirectional)
+    has_bias, layers, _, _, is_bidirectional = options[:5]
+    is_batch_first, cells = not is_packed and options.pop(), layers * (1 + is_bidirectional)
     tensors, device = [x, *state, *weights], naming.device_type()
     require(x.dim() == 3 - is_packed and x.numel(), "the input is empty, or not a batch of sequences")
     require(
@@ -169,14 +179,18 @@ def _run(kind: str, is_packed: bool, x: Tensor, *arguments: Any) -> Any:
     x = x.transpose(0, 1) if is_batch_first else x
     shape = cells, int(arguments[0][0]) if is_packed else x.size(1)
     require(all(part.shape[:-1] == shape for part in state), "the first state's shape does not match")
+    switches = (
+        torch.backends.cudnn.rnn if torch._C._get_cudnn_enabled() else torch.backends.cuda.matmul
+    )  # as on a GPU
+    settings = _Settings(kind, switches.fp32_precision == "tf32", torch.is_autocast_enabled(device))
     if torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
         x, *tensors = (t if t.dtype == torch.double else t.to(dtype) for t in (x, *tensors[1:]))
         state, weights = tensors[: len(state)], tensors[len(state) :]
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         if is_packed:
-            return _of_packed(kind, x, arguments[0], state, weights, *settings)
-        output, *last = _network(kind, x, None, state, weights, *settings)
+            return _of_packed(settings, x, arguments[0], state, weights, *options)
+        output, *last = _network(settings, x, None, state, weights, *options)
         return output.transpose(0, 1) if is_batch_first else output, *last
 
 

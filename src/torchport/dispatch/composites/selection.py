@@ -279,14 +279,14 @@ def _bin_counts(x: Tensor, weights: Tensor | None = None, least_bins: int = 0) -
 @in_all_forms("histc")
 def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
     """Given its range, it needs no wait, which lets a mixture of experts be captured."""
-    require(x.numel() and bins > 0, "there is no element or no bin")
+    require(bins > 0, "there is no bin")
     require(not x.is_complex(), "the input is complex")
     require(
         x.itemsize >= 4 if x.is_floating_point() else x.dtype != torch.bool,
         "the input is of bools or narrow floats",
     )
     if low == high:
-        low, high = torch.stack(x.aminmax()).tolist()
+        low, high = torch.stack(x.aminmax()).tolist() if x.numel() else (low, high)
         low, high = (low - 1, high + 1) if low == high else (low, high)
     require(-torch.inf < low < high < torch.inf, "the range is empty or not finite")
     flat = x.reshape(-1)

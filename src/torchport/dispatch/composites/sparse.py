@@ -108,9 +108,10 @@ def _coalesce(x: Tensor) -> Any:
     )
 
 
-def _transposed(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Any:
+def _transposed(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
     with contextlib.suppress(Decline):
-        return call_private(_TRANSPOSE, starts, columns, values, width)
+        parts: tuple[Tensor, Tensor, Tensor] = call_private(_TRANSPOSE, starts, columns, values, width)
+        return parts
     keys, order = columns.sort(stable=True)
     rows = rows_of(starts, len(columns))[order].to(starts.dtype)
     return starts_of(keys, width, out_int32=starts.dtype == torch.int), rows, values[order]

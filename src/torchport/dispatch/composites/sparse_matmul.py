@@ -75,7 +75,7 @@ def _batched(left: Tensor, right: Tensor) -> Any:
     (count, height, inner), (batch, rows, columns) = left.shape, left._indices()
     require(right.shape[:2] == (count, inner), "the shapes do not match")
     indices = torch.stack([rows.add(batch, alpha=height), columns.add(batch, alpha=inner)])
-    options = {"is_coalesced": left.is_coalesced(), "check_invariants": False}
+    options: dict[str, Any] = {"is_coalesced": left.is_coalesced(), "check_invariants": False}
     blocks = torch.sparse_coo_tensor(indices, left._values(), (count * height, count * inner), **options)
     return _matmul(blocks, right.flatten(0, 1)).view(count, height, right.size(2))
 

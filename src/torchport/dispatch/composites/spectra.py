@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.forms import in_all_forms
-from torchport.kernels.declines import require
+from torchport.kernels.declines import Decline, require
 
 aten = torch.ops.aten
 _EIGH, _SVD = "torchport::eigh", "torchport::svd"
@@ -21,13 +21,18 @@ def _eigh(a: Tensor, half: str = "L", has_vectors: bool = True) -> tuple[Tensor,
     return values, vectors
 
 
-@in_all_forms("_linalg_svd", private=(_SVD,))
+@in_all_forms("_linalg_svd", private=(_SVD,), on_shared_memory=True)
 def _svd(
     a: Tensor, is_full: bool = False, has_vectors: bool = True, *, driver: str | None = None
 ) -> tuple[Tensor, ...]:
     """Jacobi's method also stands for `gesvda`, which only approximates it."""
     require(driver in (None, "gesvd", "gesvdj", "gesvda"), "the driver is unknown")
-    *factors, info = call_private(_SVD, a, is_full, has_vectors, driver == "gesvd")
+    try:
+        *factors, info = call_private(_SVD, a, is_full, has_vectors, driver == "gesvd")
+    except Decline:
+        if driver is None:
+            raise
+        return (*aten._linalg_svd(a, is_full, has_vectors),)  # the CPU's kernel refuses any driver
     if not info.any():
         return (*factors,)
     if driver is None:

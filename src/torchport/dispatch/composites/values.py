@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchport.dispatch.composites.forms import in_all_forms
 from torchport.dispatch.composites.registry import composite
-from torchport.dispatch.composites.support import widened
+from torchport.dispatch.composites.support import store, widened
 from torchport.kernels.declines import require
 
 _LAST_FACTORIAL = 170  # that float64 holds
@@ -105,3 +105,15 @@ def _complex_sum(x: Tensor, dims: list[int] | None, keepdim: bool = False, *, dt
     require(all(-x.dim() <= dim < x.dim() for dim in dims or []), "a dimension is out of range")
     axes = [dim % x.dim() for dim in dims or range(x.dim())]
     return torch.view_as_complex(torch.view_as_real(x.resolve_conj()).sum(axes, keepdim))
+
+
+@composite("conj_physical.out")
+def _conjugate(x: Tensor, *, out: Tensor) -> Tensor:
+    require(out.dtype == x.dtype and out.device == x.device, "the output does not match the input")
+    return store(out, x.conj().clone() if torch._C._is_alias_of(out, x) else x.conj())  # type: ignore[attr-defined]
+
+
+@composite("conj_physical_", on_shared_memory=True)
+def _conjugate_in_place(x: Tensor) -> Tensor:
+    """PyTorch's own calls a vendor's kernel past the dispatcher."""
+    return torch.conj_physical(x, out=x) if x.is_complex() else x

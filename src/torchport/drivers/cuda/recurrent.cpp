@@ -48,9 +48,10 @@ class PersistentLayers : public LazyLibrary {
     bool has_our_layout;
   };
 
-  // It refuses other layers only when it runs. These are the bounds that PyTorch keeps to.
+  // It refuses other layers only when it runs. These are the bounds that PyTorch keeps to. In
+  // bfloat16 it takes the other algorithm unasked.
   bool is_known_to_work(int device, const Recurrent& p) {
-    if (c10::elementSize(p.dtype) != 2 || p.cell == RecurrentCell::kGru || p.width > 1024 || p.width % 128 ||
+    if (p.dtype != c10::kHalf || p.cell == RecurrentCell::kGru || p.width > 1024 || p.width % 128 ||
         p.features % 128)
       return false;
     const Properties card = driver().properties(device);
@@ -59,9 +60,6 @@ class PersistentLayers : public LazyLibrary {
            number("multi_processor_count") >= 98;
   }
 
-  static int type_of(const Recurrent& p) {
-    return p.dtype == c10::kHalf ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-  }
   std::shared_ptr<void> made(const char* create, const char* destroy) {
     void* descriptor;
     call<int(void**)>(create, &descriptor);
@@ -73,8 +71,8 @@ class PersistentLayers : public LazyLibrary {
   std::shared_ptr<void> sequence(const Recurrent& p, int features) {
     const auto shape = made(TP_NAME(cudnnCreateRNNDataDescriptor), TP_NAME(cudnnDestroyRNNDataDescriptor));
     const std::vector<int> lengths(p.rows, p.steps);
-    TP_CALL(*this, cudnnSetRNNDataDescriptor, shape.get(), type_of(p), CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
-            p.steps, p.rows, features, lengths.data(), nullptr);
+    TP_CALL(*this, cudnnSetRNNDataDescriptor, shape.get(), CUDNN_DATA_HALF,
+            CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED, p.steps, p.rows, features, lengths.data(), nullptr);
     return shape;
   }
 
@@ -84,10 +82,10 @@ class PersistentLayers : public LazyLibrary {
     const int cells[] = {CUDNN_RNN_RELU, CUDNN_RNN_TANH, CUDNN_LSTM, CUDNN_GRU},
               gates = std::array{1, 1, 4, 3}[int(p.cell)];
     TP_CALL(*this, cudnnSetRNNDescriptor_v8, l.layer.get(), CUDNN_RNN_ALGO_PERSIST_STATIC, cells[int(p.cell)],
-            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, type_of(p), CUDNN_DATA_FLOAT,
-            CUDNN_TENSOR_OP_MATH, p.features, p.width, p.width, 1, nullptr, 0);
+            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_HALF,
+            CUDNN_DATA_FLOAT, CUDNN_TENSOR_OP_MATH, p.features, p.width, p.width, 1, nullptr, 0);
     const int sizes[] = {1, int(p.rows), int(p.width)}, strides[] = {int(p.rows * p.width), int(p.width), 1};
-    TP_CALL(*this, cudnnSetTensorNdDescriptor, l.state.get(), type_of(p), 3, sizes, strides);
+    TP_CALL(*this, cudnnSetTensorNdDescriptor, l.state.get(), CUDNN_DATA_HALF, 3, sizes, strides);
     TP_CALL(*this, cudnnGetRNNWeightSpaceSize, handle, l.layer.get(), &l.weight_bytes);
     TP_CALL(*this, cudnnGetRNNTempSpaceSizes, handle, l.layer.get(), mode, l.input.get(), &l.work_bytes,
             &l.reserve_bytes);

@@ -246,7 +246,7 @@ def _scatter_elements(
     return out
 
 
-@serves("scatter.src scatter.value scatter.value_reduce", takes_float8=True)
+@serves("scatter.src scatter.value scatter.reduce scatter.value_reduce", takes_float8=True)
 def scatter_elements(
     plan: Plan, x: Tensor, dim: int, indices: Tensor, source: Tensor | Number, how: str | None = None
 ) -> Tensor:

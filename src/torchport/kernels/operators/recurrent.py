@@ -8,20 +8,23 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torchport.kernels.declines import require
-from torchport.kernels.dtypes import BYTE, INT
+from torchport.kernels.dtypes import BFLOAT16, BYTE, FLOAT, HALF, INT, DType
+from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.generators.recurrence import fits_one_kernel
 from torchport.kernels.operators import sweeps
 from torchport.kernels.operators.copies import copy, dense, fill, zeros
 from torchport.kernels.operators.matmul import matmul
-from torchport.kernels.operators.reductions import total
+from torchport.kernels.operators.reductions import both_extremes, total
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Recurrent, RecurrentCell, RecurrentPass
 from torchport.kernels.registry import serves
 from torchport.kernels.structs import PreparedRoutine
 from torchport.kernels.tensors import Tensor
 
-_LAYER = """str kind, bool allows_tf32, Tensor? lengths, Tensor x, Tensor input_weight, Tensor hidden_weight,
-Tensor? input_bias, Tensor? hidden_bias, Tensor hidden, Tensor? cell""".replace("\n", " ")
+_LAYER = """str kind, bool allows_tf32, bool allows_half, Tensor? lengths, Tensor x, Tensor input_weight,
+Tensor hidden_weight, Tensor? input_bias, Tensor? hidden_bias, Tensor hidden, Tensor? cell""".replace(
+    "\n", " "
+)
 _SAVED = "Tensor saved, Tensor? output"
 _GRADS = "Tensor grad_output, Tensor grad_last, Tensor? grad_last_cell"
 _ROUTINES = "recurrent", "gemm"
@@ -32,6 +35,7 @@ _SMALL_WIDTH = 128  # up to this width our kernel beats the library's
 class _Layer(NamedTuple):
     kind: str
     allows_tf32: bool
+    allows_half: bool  # in the place of bfloat16, as PyTorch's autocast does for cuDNN
     lengths: Tensor | None
     x: Tensor
     input_weight: Tensor
@@ -44,6 +48,10 @@ class _Layer(NamedTuple):
     @property
     def parameters(self) -> tuple[Tensor | None, ...]:
         return self.input_weight, self.hidden_weight, self.input_bias, self.hidden_bias
+
+    @property
+    def library_dtype(self) -> DType:
+        return HALF if self.allows_half and self.x.dtype is BFLOAT16 else self.x.dtype
 
     @property
     def by_way(self) -> Tensor:
@@ -87,8 +95,10 @@ def _rows_of(sequence: Tensor) -> Tensor:
 
 
 def _routine(plan: Plan, layer: _Layer, which: RecurrentPass) -> PreparedRoutine | None:
-    cell = RecurrentCell[layer.kind.upper()]
-    return plan.target.routine(Recurrent(which, cell, layer.x.dtype, *layer.x.sizes, layer.hidden.sizes[2]))
+    cell, (steps, rows, features) = RecurrentCell[layer.kind.upper()], layer.x.sizes
+    return plan.target.routine(
+        Recurrent(which, cell, layer.library_dtype, steps, rows, features, layer.hidden.sizes[2])
+    )
 
 
 def _repays_the_library(plan: Plan, layer: _Layer) -> bool:
@@ -112,20 +122,31 @@ def _parts(weights: Tensor, layer: _Layer) -> list[Tensor]:
 def _library_operands(plan: Plan, layer: _Layer) -> list[Tensor]:
     """The first of `Recurrent`'s pointers, up to the cell."""
     (steps, rows, features), (gates, width) = layer.x.sizes, layer.hidden_weight.sizes
-    weights = plan.empty([gates * (features + width + 2)], layer.x.dtype)
+    weights = plan.empty([gates * (features + width + 2)], layer.library_dtype)
     for part, given in zip(_parts(weights, layer), layer.parameters, strict=True):
         if given:
             copy(plan, part, given)
         else:
             fill(plan, part, 0)
-    hidden = dense(plan, layer.hidden)
-    return [
-        fill(plan, plan.empty([rows], INT), steps),
-        layer.x,
-        weights,
-        hidden,
-        dense(plan, layer.cell or hidden),
-    ]
+    x, hidden, cell = (
+        dense(plan, t, dtype=weights.dtype) for t in (layer.x, layer.hidden, layer.cell or layer.hidden)
+    )
+    return [fill(plan, plan.empty([rows], INT), steps), x, weights, hidden, cell]
+
+
+def _library_forward(
+    plan: Plan, layer: _Layer, routine: PreparedRoutine, saves: bool
+) -> tuple[Tensor | None, ...]:
+    """The backward gets an output of its own, as the caller may overwrite the other."""
+    sized, dtype = _routine(plan, layer, RecurrentPass.RESERVE) if saves else None, layer.library_dtype
+    kept = plan.empty((*layer.x.sizes[:2], 1, layer.hidden.sizes[2]), dtype)
+    reserve = plan.empty([sized.workspace_bytes if sized else 0], BYTE)
+    last = [plan.empty(layer.hidden.sizes, dtype) for _ in range(2)]
+    plan.add_counted_routine(
+        routine, [*_library_operands(plan, layer), kept, reserve, *last], [kept, reserve, *last]
+    )
+    hidden, cell = (dense(plan, part, dtype=layer.x.dtype) for part in last)
+    return copy(plan, plan.empty(kept.sizes, layer.x.dtype), kept), hidden, layer.cell and cell, reserve, kept
 
 
 @serves(
@@ -134,20 +155,9 @@ def _library_operands(plan: Plan, layer: _Layer) -> list[Tensor]:
 def forward(plan: Plan, *arguments: Any) -> tuple[Tensor | None, ...]:
     """The output, the last hidden state and cell, and two tensors for the backward."""
     layer, saves = _checked(plan, arguments), bool(arguments[-1])
-    (steps, rows, _), width, dtype = layer.x.sizes, layer.hidden.sizes[2], layer.x.dtype
-    which = RecurrentPass.TRAINING if saves else RecurrentPass.INFERENCE
+    which, (steps, rows, _) = RecurrentPass.TRAINING if saves else RecurrentPass.INFERENCE, layer.x.sizes
     if _repays_the_library(plan, layer) and (routine := _routine(plan, layer, which)):
-        sized = _routine(plan, layer, RecurrentPass.RESERVE) if saves else None
-        output, reserve = (
-            plan.empty((steps, rows, 1, width), dtype),
-            plan.empty([sized.workspace_bytes if sized else 0], BYTE),
-        )
-        written = [output, reserve, *(plan.empty(layer.hidden.sizes, dtype) for _ in range(2))]
-        plan.add_counted_routine(routine, [*_library_operands(plan, layer), *written], written)
-        kept = (
-            copy(plan, plan.empty(output.sizes, dtype), output) if saves else None
-        )  # the caller may overwrite its own
-        return output, written[2], layer.cell and written[3], reserve, kept
+        return _library_forward(plan, layer, routine, saves)
     plan.note = "recurrent torchport"
     gates = _product(plan, _rows_of(layer.x), layer.input_weight.transposed, layer.input_bias)
     gates = gates.view(steps, rows, *layer.by_way.sizes[:2])
@@ -188,6 +198,18 @@ def backward(plan: Plan, *arguments: Any) -> tuple[Tensor | None, ...]:
     return *found, *grad_first
 
 
+def _scale_for_half(plan: Plan, grads: Sequence[Tensor]) -> Tensor:
+    """The power of two that brings the largest gradient near 1/16. In bfloat16 nobody has scaled them."""
+    ends = {
+        f"end{n}": end
+        for n, end in enumerate(e for grad in grads for e in both_extremes(plan, grad, None, False))
+    }
+    code = "float most = 1e-30f;" + "".join(f"most = fmax(most, fabs({name}));" for name in ends)
+    scale = plan.empty((), FLOAT)
+    elementwise(plan, "scale_for_half", code + "out = exp2(-4 - ceil(log2(most)));", ends, {"out": scale})
+    return scale
+
+
 def _library_backward(
     plan: Plan,
     layer: _Layer,
@@ -200,17 +222,27 @@ def _library_backward(
     routine, operands, dtype = (
         _routine(plan, layer, RecurrentPass.BACKWARD),
         _library_operands(plan, layer),
-        layer.x.dtype,
+        output.dtype,
     )
     assert routine
+    given = grad_last, grad_last_cell or grad_last, grad_output
+    scale = None if dtype is layer.x.dtype else _scale_for_half(plan, given)
+
+    def converted(x: Tensor, to: DType, operator: str) -> Tensor:
+        out = plan.empty(x.sizes, to)
+        if not scale:
+            return copy(plan, out, x)
+        elementwise(plan, "rescale", f"out = a {operator} scale;", {"a": x, "scale": scale}, {"out": out})
+        return out
+
     reserve = copy(
         plan, plan.empty(reserve.sizes, BYTE), reserve
     )  # the graph may be kept for another backward
-    grads = [dense(plan, grad) for grad in (grad_last, grad_last_cell or grad_last, grad_output)]
+    grads = [converted(grad, dtype, "*") for grad in given]
     grad_x, grad_weights = plan.empty(layer.x.sizes, dtype), zeros(plan, operands[2].sizes, dtype)
-    grad_first, grad_first_cell = (plan.empty(layer.hidden.sizes, dtype) for _ in range(2))
-    written = [grad_x, grad_weights, grad_first, grad_first_cell]
+    grad_first = [plan.empty(layer.hidden.sizes, dtype) for _ in range(2)]
+    written = [grad_x, grad_weights, *grad_first]
     plan.add_counted_routine(routine, [*operands, output, reserve, *grads, *written], [reserve, *written])
-    parts = zip(_parts(grad_weights, layer), layer.parameters, strict=True)
-    separate = (given and copy(plan, plan.empty(part.sizes, dtype), part) for part, given in parts)
-    return grad_x, *separate, grad_first, layer.cell and grad_first_cell
+    inputs = layer.x, *layer.parameters, layer.hidden, layer.cell
+    found = zip((grad_x, *_parts(grad_weights, layer), *grad_first), inputs, strict=True)
+    return tuple(of and converted(grad, layer.x.dtype, "/") for grad, of in found)

@@ -200,7 +200,7 @@ def vector_norm(
     require(
         result in (x.dtype, x.dtype.unrounded, DOUBLE), "the result's dtype is not the input's or a wider one"
     )
-    require(reduction.count, "a reduced dimension is empty")
+    require(reduction.count or 0 <= power < math.inf, "a reduced dimension is empty")
     values = {"power": Value(power, result)}
     if math.isinf(power):
         side = "larger" if power > 0 else "smaller"
