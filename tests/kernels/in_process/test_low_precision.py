@@ -146,6 +146,47 @@ def test_int4_weights(rows, tiles, group):
     near(product, x.double() @ ((levels.T - 8) * scales + zeros), x, pairs, grids)
 
 
+# The layouts of mma.m16n8k16, as NVIDIA's "PTX ISA" gives them.
+FRAGMENTS = """
+TP_FUNCTION float of_pair(u32 word, int which) { return bfloat16_to_float(word >> 16 * which); }
+TP_FUNCTION u32 fma_of_pairs(u32 a, u32 b, u32 c) {
+  const u32 low = float_to_bfloat16(of_pair(a, 0) * of_pair(b, 0) + of_pair(c, 0));
+  return low | (u32)float_to_bfloat16(of_pair(a, 1) * of_pair(b, 1) + of_pair(c, 1)) << 16;
+}
+TP_FUNCTION void multiply_in(TP_LOCAL u32* all, float* sums, u32* a, u32 b0, u32 b1) {
+  for (int i = 0; i < 6; i++) all[TP_THREAD * 6 + i] = i < 4 ? a[i] : i == 4 ? b0 : b1;
+  TP_BARRIER;
+  for (int i = 0; i < 4; i++) for (int k = 0; k < 16; k++) {
+    const int first = TP_THREAD / 32 * 32 + k % 8 / 2, row = TP_THREAD % 32 / 4;
+    const int column = TP_THREAD % 4 * 2 + i % 2;
+    sums[i] += of_pair(all[(first + 4 * row) * 6 + i / 2 + k / 8 * 2], k % 2) *
+               of_pair(all[(first + 4 * column) * 6 + 4 + k / 8], k % 2);
+  }
+  TP_BARRIER;
+}
+#define multiply_fragments(s, a, b0, b1) multiply_in(offered, s, a, b0, b1)
+"""
+
+
+def test_int4_weights_on_a_model_of_matrix_units(monkeypatch):
+    from torchport.dispatch import planned
+
+    target = planned.planner.target_of(0)
+
+    def load(name, defines, source, *rest, load=target.load):
+        if name.endswith("by_fragments") and not has_its_own:
+            source = FRAGMENTS + source.replace(
+                "TP_BEGIN;", "TP_SHARED u32 offered[6 * TP_THREADS]; TP_BEGIN;"
+            )
+        return load(name, defines, source, *rest)
+
+    has_its_own = bool(target.matrix_dtypes)
+    monkeypatch.setattr(target, "matrix_dtypes", ["BFloat16"])
+    monkeypatch.setattr(target, "load", load)
+    for case in ((3, 8, 64), (13, 2, 128)):
+        test_int4_weights(*case)
+
+
 def by_groups(left, right, ends, by_row=None, by_column=None):
     """In float64. What lies after the last offset is zero."""
     left, right, results = left.double(), right.double(), []

@@ -1,4 +1,5 @@
-// What kernels/generators/matrix_tiles.inc asks of a driver, on tensor cores. Only its kernels get this text.
+// What kernels/generators/matrix_tiles.inc and few_rows.py ask of a driver, on tensor cores.
+// Only their kernels get this text.
 
 // Two groups share an SM if their sums fit its registers, so that one multiplies while the other waits.
 #undef TP_KERNEL
@@ -17,6 +18,20 @@ TP_FUNCTION unsigned shared_address(const void* at) { return (unsigned)__cvta_ge
 #define TP_JOIN(a, b) TP_PASTE(a, b)
 #define TP_PTX_TYPE TP_JOIN(TP_PTX_TYPE_, TP_MATRIX_DTYPE)
 #define TP_PTX_TYPES ".f32." TP_PTX_TYPE "." TP_PTX_TYPE
+
+// A warp's 16 x 16 by 16 x 8 product, in 16 bits.
+#define TP_MMA(types, sums, a, b0, b1)                                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col" types                                                   \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                      \
+      : "+f"((sums)[0]), "+f"((sums)[1]), "+f"((sums)[2]), "+f"((sums)[3])                        \
+      : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"(b0), "r"(b1))
+#define multiply_fragments(...) TP_MMA(TP_PTX_TYPES, __VA_ARGS__)
+
+TP_FUNCTION unsigned fma_of_pairs(unsigned a, unsigned b, unsigned c) {
+  unsigned result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // Hopper. Each four warps take 64 rows, and read the tiles in the background. sm_90a lifts the limit of 48 KB.
@@ -83,10 +98,6 @@ TP_FUNCTION void load_blocks(unsigned (&to)[4], const void* tile, bool along, in
     TP_UNROLL for (int i = 0; i < 4; i++)                                                                      \
       load_blocks(b[i], right, RIGHT_ALONG, TP_THREAD / 128 * 64 + 16 * i + 8 * late, eighth + odd);           \
     TP_UNROLL for (int i = 0; i < 16; i++)                                                                     \
-      asm("mma.sync.aligned.m16n8k16.row.col" TP_PTX_TYPES                                                     \
-          ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                               \
-          : "+f"(sums[4 * i]), "+f"(sums[4 * i + 1]), "+f"(sums[4 * i + 2]), "+f"(sums[4 * i + 3])             \
-          : "r"(a[i / 8][0]), "r"(a[i / 8][1]), "r"(a[i / 8][2]), "r"(a[i / 8][3]),                            \
-            "r"(b[i % 8 / 2][i % 2 * 2]), "r"(b[i % 8 / 2][i % 2 * 2 + 1]));                                   \
+      multiply_fragments(sums + 4 * i, a[i / 8], b[i % 8 / 2][i % 2 * 2], b[i % 8 / 2][i % 2 * 2 + 1]);        \
   }
 #endif

@@ -80,6 +80,8 @@ return float_from_bits(power | nibble) - (float_from_bits(power) + 8);
 
 def times_nibbles(plan: Plan, out: Tensor, x: Tensor, packed: Tensor, grids: Tensor, group: int) -> None:
     """out = x @ weight.T, where `packed` and `grids` hold the weight. All are contiguous and aligned."""
+    if x.dtype.name in plan.target.matrix_dtypes:
+        return _times_nibbles_in_fragments(plan, out, x, packed, grids, group)
     writer, words = Writer(plan, "few_rows_by_nibbles", NIBBLES, threads=_THREADS), packed.sizes[3]
     writer.operands({"packed": packed, "grids": grids}, {})
     writer.size("blocks", packed.sizes[1])
@@ -103,3 +105,58 @@ TP_UNROLL for (int i = 0; i < 2; i++) {_EACH_TILE} sums[row][tile] += {load("val
 }}"""
     place = "const int lane = TP_THREAD % 32, column = lane / 4, part = TP_THREAD / 32 * 4 + lane % 4;"
     _launch(writer, out, x, place, loop, None)
+
+
+def _times_nibbles_in_fragments(
+    plan: Plan, out: Tensor, x: Tensor, packed: Tensor, grids: Tensor, group: int
+) -> None:
+    """The words of two tiles lie as a matrix unit's 16 x 16 fragment does. Eight rows are its other factor.
+
+    The driver supplies `multiply_fragments`, and `fma_of_pairs` for two bfloat16 in a word.
+    """
+    (rows, columns), words, warps = out.sizes, packed.sizes[3], _THREADS // 32
+    eights = ceiling(rows, 8)
+    declarations = f"#define TP_MATRIX_DTYPE {x.dtype.name}\n#define SETS_OF_SUMS 1"
+    writer = Writer(plan, "few_rows_by_fragments", declarations, threads=_THREADS)
+    writer.operands({"x": x, "packed": packed, "grids": grids}, {"out": out})
+    writer.sizes(rows=rows, columns=columns, depth=x.sizes[1], blocks=packed.sizes[1])
+    run = writer.vector(DTYPES["UInt32"], words)
+    each_eight = f"TP_UNROLL for (int eight = 0; eight < {eights}; eight++)"
+    body = f"""TP_SHARED float parts[{warps}][{8 * eights}][17];
+const int warp = TP_THREAD / 32, lane = TP_THREAD % 32;
+float sums[{eights}][4] = {{{{0}}}};
+Index tile_of[2];
+{_EACH_TILE} tile_of[tile] = TP_MIN((Index)TP_GROUP * 2 + tile, columns / 8 - 1);
+_Pragma("unroll 2")
+for (Index block = warp; block < blocks; block += {warps}) {{
+{run} runs[2];
+u32 scale[2], zero[2];
+{_EACH_TILE} runs[tile] = ((TP_GLOBAL {run}*)packed_data)[(tile_of[tile] * blocks + block) * 32 + lane];
+TP_UNROLL for (int step = 0; step < {2 * words}; step++) {{
+const Index k = (block * {2 * words} + step) * 16;
+if (step % {group // 16} == 0) {_EACH_TILE} {{
+const u32 grid = ((TP_GLOBAL u32*)grids_data)[k / {group} * columns + tile_of[tile] * 8 + lane / 4];
+scale[tile] = (grid & 0xffff) * 0x10001; zero[tile] = (grid >> 16) * 0x10001;
+}}
+u32 weights[4];
+TP_UNROLL for (int i = 0; i < 4; i++) {{
+const u32 above_128 = (runs[i % 2].at[step / 2] >> (step % 2 * 8 + i / 2 * 4) & 0x000f000f) | 0x43004300;
+const u32 levels = fma_of_pairs(above_128, 0x3f803f80, 0xc308c308);  // times 1, less 136
+weights[i] = fma_of_pairs(levels, scale[i % 2], zero[i % 2]);
+}}
+{each_eight} {{
+TP_GLOBAL u32* pairs = (TP_GLOBAL u32*)(x_data + (TP_MIN(8 * eight + lane / 4, rows - 1) * depth + k));
+multiply_fragments(sums[eight], weights, pairs[lane % 4], pairs[4 + lane % 4]);
+}}
+}}
+}}
+{each_eight} TP_UNROLL for (int i = 0; i < 4; i++)
+parts[warp][8 * eight + lane % 4 * 2 + i % 2][i / 2 * 8 + lane / 4] = sums[eight][i];
+TP_BARRIER;
+const Index row = TP_THREAD / 16, column = (Index)TP_GROUP * 16 + TP_THREAD % 16;
+if (row < rows && column < columns) {{
+float total = 0;
+TP_UNROLL for (int other = 0; other < {warps}; other++) total += parts[other][row][TP_THREAD % 16];
+out_data[row * columns + column] = {out.dtype.store("total")};
+}}"""
+    writer.launch(body, ceiling(columns, 16), cooperates=True)

@@ -39,15 +39,17 @@ def _table(plan: Plan, cut: Cut, extent: int, unit: int) -> Tensor:
     slots = min(extent, (extent + (count + 1) * (edge + unit - 2)) // edge) if edge else count
     table = plan.empty((slots, 4), INT)
     code = """Index low = 0, left = slot, product = -1, found_first = 0, found_low = 0, found_high = 0;
-for (Index i = 0; i <= count; i++) {
+int is_wrong = 0;
+TP_UNROLL_BY_4 for (Index i = 0; i <= count; i++) {
 const Index given = i < count ? offsets(i) : extent, high = TP_MIN(TP_MAX(given, low), extent);
-if (given != high && slot == 0) { REPORT_FAULT(FAILED_ASSERTION, 0, 0) }
+is_wrong |= given != high;
 const Index first = low & -unit, taken = !edge ? 1 : high > low ? (high - first + 127) / 128 : 0;
 if (left >= 0 && left < taken) {
 product = i < count ? i : -1; found_first = first + left * edge; found_low = low; found_high = high;
 }
 left -= taken; low = high;
 }
+if (is_wrong && slot == 0) { REPORT_FAULT(FAILED_ASSERTION, 0, 0) }
 set_table(product, slot, 0); set_table(found_first, slot, 1);
 set_table(found_low, slot, 2); set_table(found_high, slot, 3);"""
     sizes = {"count": count, "extent": extent, "unit": unit, "edge": edge}
@@ -65,6 +67,39 @@ typedef {(FLOAT if dtype.kind == "real" else INT).value} Sum;
 #define LEFT_ALONG {int(unit_axis(left) == -1)}
 #define RIGHT_ALONG {int(unit_axis(right) == -1)}
 {source_file("generators/matrix_tiles.inc")}"""
+
+
+def _stores(writer: Writer, out: Tensor, is_scaled: bool) -> str:
+    """Results of 16 bits pass through the tiles' memory, so that whole vectors are stored."""
+    stored, value = out.dtype.stored, "sums[i]"
+    if is_scaled:
+        by_row = strided("row_scale", "product", "TP_MIN(row, all_rows - 1)")
+        by_column = strided("column_scale", "product", "TP_MIN(column, all_columns - 1)")
+        value = f"(steps ? sums[i] * {by_row} * {by_column} : 0)"
+    each = f"""TP_UNROLL for (int i = 0; i < {_SUMS}; i++) {{
+const Index row = rows.first + TP_SUM_ROW(i), column = columns.first + TP_SUM_COLUMN(i);"""
+    is_inside = "row >= rows.low && row < rows.high && column < all_columns"
+    place = strided("out", "product", "row", "column")
+    if out.dtype.size != 2 or unit_axis(out) != -1:
+        return f"{each}\nif ({is_inside}) {place} = {out.dtype.store(value)};\n}}"
+    pair, run = writer.vector(out.dtype, 2), writer.vector(out.dtype, 8)
+    return f"""#define RESULT(row, column) \\
+  ((TP_LOCAL {stored}*)tiles_in + (row) * {_EDGE} + ((column) ^ (row) % 8 * 8))
+TP_BARRIER;
+{pair} both;
+{each}
+both.at[i % 2] = {out.dtype.store(value)};
+if (i % 2) *(TP_LOCAL {pair}*)RESULT(TP_SUM_ROW(i), TP_SUM_COLUMN(i - 1)) = both;
+}}
+TP_BARRIER;
+TP_UNROLL for (int round = 0; round < {_SUMS // 8}; round++) {{
+const int in_row = round * 16 + TP_THREAD / 16, in_column = TP_THREAD % 16 * 8;
+const Index row = rows.first + in_row, column = columns.first + in_column;
+if (!({is_inside})) continue;
+TP_GLOBAL {stored}* to = &{place};
+if (column + 8 <= all_columns) *(TP_GLOBAL {run}*)to = *(TP_LOCAL {run}*)RESULT(in_row, in_column);
+else TP_NO_UNROLL for (int i = 0; column + i < all_columns; i++) to[i] = RESULT(in_row, in_column)[i];
+}}"""
 
 
 def multiply_in_tiles(
@@ -120,17 +155,8 @@ stage_tile(to + TILE, right_data + product * right_stride0, right_stride{right_s
 }}
 TP_END_COPIES;"""
 
-    def result(which: int) -> str:
-        value = f"sums[i + {which}]"
-        if scales:
-            by_row = strided("row_scale", "product", "row")
-            by_column = strided("column_scale", "product", f"column + {which}")
-            value = f"(steps ? {value} * {by_row} * {by_column} : 0)"
-        return out.dtype.store(value)
-
     each = f"TP_UNROLL for (int i = 0; i < {_SUMS}; i++)"
-    sums, pair = "fresh" if adds_apart else "sums", writer.vector(out.dtype, 2)
-    has_pairs = out.strides[2] == 1 and is_aligned(out, out.strides[:2], 2)
+    sums = "fresh" if adds_apart else "sums"
     body = f"""#define TILE ({_EDGE} * LINE)
 TP_SHARED Stored tiles_in[TP_STAGES * 2 * TILE] __attribute__((aligned(1024)));
 Index product = DIVIDE((Index)TP_GROUP, tiles);
@@ -155,12 +181,5 @@ if (TP_STAGES > 1) {{ {stage("step + TP_STAGES - 1")} }}
 TP_AWAIT_SUMS({sums});
 {f"{each} sums[i] += fresh[i];" if adds_apart else ""}
 }}
-TP_UNROLL for (int i = 0; i < {_SUMS}; i += 2) {{
-const Index row = rows.first + TP_SUM_ROW(i), column = columns.first + TP_SUM_COLUMN(i);
-if (row < rows.low || row >= rows.high || column >= all_columns) continue;
-TP_GLOBAL {out.dtype.stored}* to = &{strided("out", "product", "row", "column")};
-if (column + 1 == all_columns) {{ *to = {result(0)}; continue; }}
-const {pair} both = {{{{{result(0)}, {result(1)}}}}};
-{f"*(TP_GLOBAL {pair}*)to = both;" if has_pairs else "to[0] = both.at[0]; to[out_stride2] = both.at[1];"}
-}}"""
+{_stores(writer, out, bool(scales))}"""
     writer.launch(body, batches * down * across, cooperates=True)
