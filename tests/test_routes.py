@@ -101,20 +101,20 @@ def test_the_report_gives_each_fallback_its_reason(runner):
         import torch
         x = torch.ones(4, 4, device="cuda")
         for _ in range(2):
-            torch.linalg.qr(x)
+            torch.linalg.ldl_factor_ex(x)
         torch.unique_consecutive(x[:0], dim=0)
         x.hash_tensor()
         x.long()[torch.ones(4, dtype=torch.uint8, device="cuda")]
-        torch.sparse.softmax(x.to_sparse(), 0)
+        torch.hspmm(x.to_sparse(), x)
         """,
         "--discrete",
     )
     reasons = report["ops"]["fallback_reasons"]
     assert {op: sum(counts.values()) for op, counts in reasons.items()} == report["ops"]["fallback"]
-    assert (status, reasons["aten::linalg_qr"]) == (0, {"it has no kernel and no composite": 2})
+    assert (status, reasons["aten::linalg_ldl_factor_ex"]) == (0, {"it has no kernel and no composite": 2})
     assert reasons["aten::unique_consecutive"] == {"composite: it compares slices of an empty tensor": 1}
     assert reasons["aten::hash_tensor"] == {"it has no kernel and no composite": 1}
-    assert reasons["aten::_sparse_softmax"] == {"there are no kernels for sparse COO tensors": 1}
+    assert reasons["aten::hspmm"] == {"there are no kernels for sparse COO tensors": 1}
     (both,) = reasons["aten::index"]
     assert re.fullmatch(r"kernel: \w.*; composite: no index is a mask of bools or on the CPU", both)
 

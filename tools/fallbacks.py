@@ -18,7 +18,8 @@ INTRODUCTION = f"""# What falls back to the CPU
 
 These are the ATen operators of PyTorch {RELEASE} that have no library routine, kernel or composite. On a GPU,
 each call of one copies its tensors to the CPU and back. Other operators fall back only for the calls that
-they decline, and `torchport explain OP` shows which. On `host` nothing falls back, unless with `--discrete`.
+they decline, and `torchport explain OP` shows which. QR, SVD and `eigh` decline every call where there is
+no library, as on `opencl`. On `host` nothing falls back, unless with `--discrete`.
 
 `make fallbacks` writes this page from the route table. A test fails if a name would have to be added.
 """

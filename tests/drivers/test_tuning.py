@@ -15,6 +15,7 @@ from torchport.settings import Settings
 
 DISTINCT = list({repr(row): row for row in TUNINGS.values() if row != Tuning()})
 # A card for each tuning. It has few compute units, so that small reductions are split as far as it says.
+AMDS_SOLVERS = {"solver_library_rows": 0, "solver_library_batches": True}
 ON_EVERY_TUNING = f"""
     import torch
     from torchport.drivers.host import HostDriver
@@ -67,18 +68,27 @@ def test_nvidias_cards_under_both_drivers(major, minor, groups):
 @pytest.mark.parametrize(("engines", "groups"), [(8, 4), (16, 8)])
 def test_intels_cards(engines, groups):
     shape = {"NUM_SLICES_INTEL": 4, "NUM_SUB_SLICES_PER_SLICE_INTEL": 16, "MAX_COMPUTE_UNITS": 64 * engines}
-    assert opencl_tuning(devices.CL_DEVICE_TYPE_GPU, devices.INTEL, **shape) == Tuning(groups_per_unit=groups)
+    assert opencl_tuning(devices.CL_DEVICE_TYPE_GPU, devices.INTEL, **shape) == Tuning(
+        groups_per_unit=groups, registers_per_group=0
+    )
     assert opencl_tuning(devices.CL_DEVICE_TYPE_CPU, devices.INTEL, **shape) == Tuning()
 
 
 @pytest.mark.parametrize(("architecture", "threads"), [("gfx942:sramecc+:xnack-", 256), ("gfx1100", 128)])
 def test_amds_cards(architecture, threads):
-    assert HipDriver.tuning(None, {"gcnArchName": architecture}) == Tuning(vector_threads=threads)
+    assert HipDriver.tuning(None, {"gcnArchName": architecture}) == Tuning(
+        vector_threads=threads, **AMDS_SOLVERS
+    )
 
 
 @pytest.mark.parametrize(
     ("profile", "differences"),
-    [("h100", {}), ("mi300x", {"vector_threads": 256}), ("rx7900xtx", {}), ("pvc", {"groups_per_unit": 4})],
+    [
+        ("h100", {}),
+        ("mi300x", {"vector_threads": 256, **AMDS_SOLVERS}),
+        ("rx7900xtx", AMDS_SOLVERS),
+        ("pvc", {"groups_per_unit": 4, "registers_per_group": 0}),
+    ],
 )
 def test_a_profile_is_tuned_as_its_card(profile, differences):
     assert drivers.open_driver(Settings("host", profile)).tuning({}) == Tuning(**differences)

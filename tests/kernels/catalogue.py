@@ -153,7 +153,20 @@ def family_calls():
     yield "bmm", square, square._replace(is_conj=True)
     yield "torchport::spmm_csr", rows, rows, tensor(HALF, 300), tensor(HALF, 9, 9)
     yield "torchport::spmm_coo", rows, rows, tensor(HALF, 300), tensor(HALF, 9, 9), 9
-    yield "torchport::sddmm", rows, rows, tensor(FLOAT, 9, 9), tensor(FLOAT, 9, 9)
+    yield "torchport::sddmm", tensor(LONG, 10), rows, tensor(FLOAT, 9, 9), tensor(FLOAT, 9, 9)
+    state, weight, series = tensor(HALF, 1, 8, 128), tensor(HALF, 512, 128), tensor(HALF, 9, 8, 1, 128)
+    layer = "lstm", False, False, None, series.without(2), weight, weight, None, None, state, state
+    yield "torchport::recur", *layer, True
+    yield (
+        "torchport::recur_backward",
+        *layer,
+        tensor(HALF, 9, 8, 1, 6, 128),
+        None,
+        series,
+        state,
+        state,
+        [False] * 5,
+    )
     yield "_fft_r2c", tensor(FLOAT, 9, 4099), [1], 0, True
     for values in (channel, tensor(DOUBLE, 64)):
         yield from ((op, values) for op in ("special_ndtri", "special_bessel_y1", "frexp.Tensor"))

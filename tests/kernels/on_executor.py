@@ -100,7 +100,10 @@ def cases(takes_all):
         *([checks.randn(n) for n in (4099, 1)] for _ in "ab"),
     )
     yield test_low_precision.test_a_group_sees_nothing_of_its_neighbours
+    yield partial(test_layers.test_recurrent_layers, torch.nn.GRU, True, 6, checks.BF16)
     if takes_all:
+        yield partial(test_layers.test_recurrent_layers, torch.nn.LSTM, False, 136, checks.F32)
+        yield partial(test_indexing.test_sorting_rows_of_several_tiles, (3, 7000))
         for cut in ("rows", "columns"):
             yield partial(test_low_precision.test_grouped_products_and_their_gradients, cut, checks.BF16)
         yield partial(test_low_precision.test_int8_weights, 11, 37, checks.F16)
