@@ -17,7 +17,7 @@ import torch
 import torchport
 
 ROUNDS = 15
-CHECKED_ROUNDS = 3
+CHECKED_ROUNDS = 5
 CHECKED_TARGET = 30
 
 
