@@ -30,7 +30,7 @@ TP_FUNCTION u8 float_to_e8m0fnu(float value) { return float8_exponent(value, 0x2
 // Each is read as a float16 with another bias, which serves the subnormal numbers too.
 TP_FUNCTION float e4m3_as_half(u8 bits) { return half_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7); }
 TP_FUNCTION float e4m3fn_to_float(u8 bits) {
-  return (bits & 0x7f) == 0x7f ? float_from_bits((u32)bits << 24 | 0xc00000) : e4m3_as_half(bits) * 256;
+  return float_from_bits(bits_of_float(e4m3_as_half(bits) * 256) | ((bits & 0x7f) == 0x7f) * 0x7fc00000u);
 }
 TP_FUNCTION float e5m2_to_float(u8 bits) { return half_to_float(bits << 8); }
 TP_FUNCTION float e4m3fnuz_to_float(u8 bits) { return bits == 0x80 ? TP_NAN : e4m3_as_half(bits) * 128; }

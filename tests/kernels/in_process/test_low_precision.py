@@ -8,8 +8,6 @@ import torch.nn.functional as F
 from on_device.support import RUNS_KERNELS, no_fallbacks, to_device
 from torch.testing import assert_close
 
-from torchport.dispatch import releases
-
 from .checks import BF16, F16, F32, agrees, randn, tuned
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -55,9 +53,8 @@ def test_float8_is_moved_filled_and_compared():
         return [r.view(torch.uint8) for r in results], x == x[0], x.isnan(), x.to(E5M2).half(), x.long()
 
     agrees(work, randn(5, 9).mul(3).round().to(E4M3), torch.tensor([3, 1]))
-    if releases.since(2, 13):  # the CPU's kernel judges this, and earlier ones let it pass
-        with pytest.raises(RuntimeError, match="overflow"):
-            torch.empty(3, dtype=E4M3, device="cuda").fill_(1000)
+    with pytest.raises(RuntimeError, match="overflow"):
+        torch.empty(3, dtype=E4M3, device="cuda").fill_(1000)
 
 
 def factors(rows, depth, columns, left=E4M3):
@@ -134,9 +131,9 @@ def test_int4_is_packed_as_on_nvidias_cards():
 
 
 @pytest.mark.parametrize(("rows", "tiles", "group"), [(1, 8, 32), (11, 2, 128), (40, 4, 64), (2, 8, 256)])
-def test_int4_weights(rows, tiles, group):
-    x, levels = randn(rows, 1280, dtype=BF16), torch.randint(16, (24, 1280))
-    grids = randn(1280 // group, 24, 2, dtype=BF16)
+def test_int4_weights(rows, tiles, group, depth=1280):
+    x, levels = randn(rows, depth, dtype=BF16), torch.randint(16, (24, depth))
+    grids = randn(depth // group, 24, 2, dtype=BF16)
     scales, zeros = grids.double().repeat_interleave(group, 0).unbind(2)
 
     def product(x, pairs, grids):
@@ -184,7 +181,7 @@ def test_int4_weights_on_a_model_of_matrix_units(monkeypatch):
     monkeypatch.setattr(target, "matrix_dtypes", ["BFloat16"])
     monkeypatch.setattr(target, "load", load)
     for case in ((3, 8, 64), (13, 2, 128)):
-        test_int4_weights(*case)
+        test_int4_weights(*case, depth=1024)  # the model has barriers, so all warps take as many steps
 
 
 def by_groups(left, right, ends, by_row=None, by_column=None):

@@ -90,14 +90,6 @@ def _identity(rows: int, columns: int | None = None, *, out: Tensor) -> Tensor:
     return out
 
 
-@composite("fill_.Scalar")
-def _fill_bits(x: Tensor, value: complex) -> Tensor:
-    """Kernels cannot convert to the 8-bit floats, but the CPU can convert one number."""
-    require(x.is_floating_point() and x.itemsize == 1, "the dtype is no 8-bit float")
-    x.view(torch.uint8).fill_(torch.full((), value, dtype=x.dtype, device="cpu").view(torch.uint8))
-    return x
-
-
 @composite("sum.dim_IntList")
 def _complex_sum(x: Tensor, dims: list[int] | None, keepdim: bool = False, *, dtype: object = None) -> Tensor:
     require(x.is_complex() and x.dim(), "the input is not complex, or has no dimensions")

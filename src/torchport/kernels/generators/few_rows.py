@@ -57,13 +57,21 @@ def times_bytes(plan: Plan, out: Tensor, x: Tensor, weight: Tensor, scale: Tenso
     writer.pointer("weight", weight)
     writer.size("weight_stride", weight.strides[0])
     weights, values = writer.vector(weight.dtype, run), writer.vector(x.dtype, run)
-    loop = f"""TP_UNROLL_BY_4 for (Index k = part * {run}; k < depth; k += {_PARTS * run}) {{
-{weights} weights[{_TILES}];
-{_EACH_TILE} weights[tile] = *(TP_GLOBAL {weights}*)(weight_data + (column_of[tile] * weight_stride + k));
+    # Some compilers take minutes over a long unrolled body.
+    unroll = "TP_UNROLL_BY_4" if out.sizes[0] <= 2 and not weight.dtype.is_float8 else "TP_NO_UNROLL"
+    each = f"TP_UNROLL for (int i = 0; i < {run}; i++)"
+    loop = f"""{unroll} for (Index k = part * {run}; k < depth; k += {_PARTS * run}) {{
+float weights[{_TILES}][{run}];
+{_EACH_TILE} {{
+const {weights} given = *(TP_GLOBAL {weights}*)(weight_data + (column_of[tile] * weight_stride + k));
+{each} weights[tile][i] = {weight.dtype.load("given.at[i]")};
+}}
 {_EACH_ROW} {{
 const {values} values = *(TP_GLOBAL {values}*)X(row, k);
-TP_UNROLL for (int i = 0; i < {run}; i++) {_EACH_TILE}
-sums[row][tile] += {x.dtype.load("values.at[i]")} * (float){weight.dtype.load("weights[tile].at[i]")};
+{each} {{
+const float value = {x.dtype.load("values.at[i]")};
+{_EACH_TILE} sums[row][tile] += value * weights[tile][i];
+}}
 }}
 }}"""
     _launch(
@@ -87,8 +95,7 @@ def times_nibbles(plan: Plan, out: Tensor, x: Tensor, packed: Tensor, grids: Ten
     writer.size("blocks", packed.sizes[1])
     run, pair = writer.vector(DTYPES["UInt32"], words), writer.vector(x.dtype, 2)
     load = x.dtype.load
-    loop = f"""_Pragma("unroll 2")
-for (Index block = TP_THREAD / 32; block < blocks; block += {_THREADS // 32}) {{
+    loop = f"""TP_NO_UNROLL for (Index block = TP_THREAD / 32; block < blocks; block += {_THREADS // 32}) {{
 {run} runs[{_TILES}];
 {pair} grid[{_TILES}];
 {_EACH_TILE} runs[tile] = ((TP_GLOBAL {run}*)packed_data)[(column_of[tile] / 8 * blocks + block) * 32 + lane];
@@ -96,10 +103,14 @@ TP_UNROLL for (int word = 0; word < {words}; word++) {{
 const Index k = (block * {words} + word) * 32;
 if (word % {group // 32} == 0)
 {_EACH_TILE} grid[tile] = ((TP_GLOBAL {pair}*)grids_data)[k / {group} * columns + column_of[tile]];
-TP_UNROLL for (int pair = 0; pair < 4; pair++) {_EACH_ROW} {{
+TP_UNROLL for (int pair = 0; pair < 4; pair++) {_EACH_TILE} {{
+const float scale = {load("grid[tile].at[0]")}, zero = {load("grid[tile].at[1]")};
+const float even = level_of(runs[tile].at[word], pair, 0) * scale + zero;
+const float odd = level_of(runs[tile].at[word], pair, 1) * scale + zero;
+{_EACH_ROW} {{
 const {pair} values = *(TP_GLOBAL {pair}*)X(row, k + 8 * pair + 2 * (lane % 4));
-TP_UNROLL for (int i = 0; i < 2; i++) {_EACH_TILE} sums[row][tile] += {load("values.at[i]")} *
-(level_of(runs[tile].at[word], pair, i) * {load("grid[tile].at[0]")} + {load("grid[tile].at[1]")});
+sums[row][tile] = sums[row][tile] + {load("values.at[0]")} * even + {load("values.at[1]")} * odd;
+}}
 }}
 }}
 }}"""

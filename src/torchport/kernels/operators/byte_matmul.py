@@ -133,7 +133,8 @@ def _sums(plan: Plan, sums: Tensor, left: _Factor, right: _Factor, result: DType
     if _by_library(plan, sums, left, right, fast_sums=fast_sums):
         return
     if left.scales is None and sums.sizes[0] <= few_rows.MOST_ROWS:
-        return few_rows.times_bytes(plan, sums, dense(plan, left.values), dense(plan, right.values))
+        rows = dense(plan, left.values, dtype=BFLOAT16)  # once, and not for each column
+        return few_rows.times_bytes(plan, sums, rows, dense(plan, right.values))
     dtype = FLOAT if left.scales is not None and result is not BFLOAT16 else BFLOAT16
     a, b = (_widened(plan, factor, dtype).unsqueeze(0) for factor in (left, right))
     matmul(plan, sums.unsqueeze(0), a, b.transposed)
