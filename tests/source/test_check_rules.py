@@ -48,6 +48,8 @@ DYNAMIC = "cudaFuncAttributeMaxDynamicSharedMemorySize"
         ("__shared__ float a[kWarp][512]; __shared__ T b[99999];", []),
         ("__nv_fp8_e4m3 a(v), b = __nv_fp8_e4m3(v);", ["hardware-limit"]),
         ("p[threadIdx.x / warpSize] = v < warpSize;", []),
+        ("if(v) p[v / warpSize] = __shfl_xor(v<0, 1, warpSize);", []),
+        ("v = sum<warpSize>(v);", ["warp-size"]),
     ],
 )
 def test_device_code(workspace, body, rules):

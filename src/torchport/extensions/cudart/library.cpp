@@ -14,7 +14,13 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::string last_detail;
 bool pending_is_fault = false;
 
-[[gnu::constructor]] void attach() { runtime().attach(); }
+[[gnu::constructor]] void attach() {
+  runtime().attach();
+  if (runtime().bytes < sizeof(tp::bridge::Table))
+    ask("say once",
+        "warning: a newer torchport built this extension, so it may crash. Upgrade torchport, or rebuild "
+        "it.");
+}
 
 cudaError_t get_last_error(bool clear) {
   cudaError_t error = last_error;

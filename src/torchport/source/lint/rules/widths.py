@@ -17,10 +17,12 @@ _WIDTH = re.compile(
 _CONSTANT = re.compile(r"\bconst(?:expr)?\s[\w\s:]{0,60}?\b(\w+)\s*=([^;{}]{1,200});")
 # What stands before a name in its statement, where that must be a constant expression.
 _NEEDS_CONSTANT = re.compile(
-    r"^\s*(?!return\b|else\b|do\b|delete\b)(?:[\w:]+(?:\(\w*\))?[\s*]+)+\w+\s*(?:\[[^\]]*\]\s*)*\[[^\]]*$"
+    r"^\s*+(?!(?:return|else|do|delete|if|while|case|default)\b)"
+    r"(?:[\w:]+(?:\(\w*\))?[\s*]+)+\w+\s*(?:\[[^\]]*\]\s*)*\[[^\]]*$"
     r"|\b(?:constexpr\b[^=(]*=|static_assert\s*\(|__launch_bounds__\s*\([^)]*$|if\s+constexpr\s*\([^)]*$)"
-    r"|\w<(?:[\w\s:]+,)+\s*$"
 )
+_OPENS_TEMPLATE = re.compile(r"\w<(?:[\w\s:]+,)*\s*$")
+_CLOSES_TEMPLATE = re.compile(r"\s*(?:,[\w\s:,]*)?>\s*(?:[(<;]|::|\w+\s*[;=(\[])")
 _MARK = re.compile(r"\b(?:constexpr|[A-Z][A-Z\d_]{3,})\b")  # that may make a function the device's
 _MAX_ROUNDS = 6
 _REACH = 300
@@ -32,7 +34,10 @@ def warp_size_as_constant(unit: Unit) -> Iterator[Finding]:
         return
     for word in _uses(unit, _with_dependants(unit, {"warpSize"}, through_constants=False)):
         head = re.split(r"[;{}]", document.statements[max(word.start - _REACH, 0) : word.start])[-1]
-        if _is_on_host(unit, word) or _NEEDS_CONSTANT.search(head):
+        in_template = _OPENS_TEMPLATE.search(head) and _CLOSES_TEMPLATE.match(
+            document.code, word.end, word.end + _REACH
+        )
+        if _is_on_host(unit, word) or in_template or _NEEDS_CONSTANT.search(head):
             subject = "warpSize" if word.text == "warpSize" else f"{word.text} is made of warpSize, which"
             message = (
                 f"{subject} is no constant from ROCm 7 on, and host code can't read it; size arrays for the "
