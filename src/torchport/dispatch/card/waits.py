@@ -82,9 +82,9 @@ def register_between_devices() -> None:
 
 def _has_its_value_there(call: Call) -> bool:
     value = call.value
-    return isinstance(value, torch.Tensor) and value.is_cuda and value.dim() == 0 and call.self.is_cuda
+    return isinstance(value, torch.Tensor) and value.is_cuda and value.dim() == 0 and bool(call.self.is_cuda)
 
 
 def _sorts_its_values(call: Call) -> bool:
     """With many values to test for, PyTorch sorts."""
-    return call.test_elements.numel() >= int(10 * call.elements.numel() ** 0.145)
+    return bool(call.test_elements.numel() >= int(10 * call.elements.numel() ** 0.145))
