@@ -4,6 +4,9 @@ The list is strict: a case that starts to agree must be taken off.
 """
 
 _BY_CAUSE = {
+    "an 8-bit result that overflows is saturated, as by cuBLASLt, and the CPU's kernel lets it be infinite": [
+        "torch._scaled_mm/float8_e4m3fn"
+    ],
     "PyTorch's own Python code rounds at other steps when the device is cuda": [
         f"nn.functional.linear_cross_entropy.{form}/bfloat16/backward" for form in ("chunked", "chunked_none")
     ],
