@@ -102,11 +102,11 @@ def start(native: Native, driver: Driver, settings: Settings) -> None:
     global planner
     planner = make_planner(native, driver, settings)
     planner.overloads.update(overloads_for(driver.capabilities))
-    connect(native, _plan_with_templates)
+    connect(native, functools.partial(plan_with_templates, planner))
 
 
-def _plan_with_templates(
-    op: str, arguments: list[Any], operands: int, device: int, switches: Switches
+def plan_with_templates(
+    planner: Planner, op: str, arguments: list[Any], operands: int, device: int, switches: Switches
 ) -> structs.Plan:
     """See Note [Templates]."""
     plan = planner(op, arguments, operands, device, switches)

@@ -51,7 +51,7 @@ def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Rec
             if torch.cuda.is_current_stream_capturing():  # and could spoil PyTorch's capture
                 return structs.Plan(Verdict.DECLINE_ONCE, reason="a graph is being captured")
             try:
-                return planner(op, arguments, operands, device, switches)
+                return planned.plan_with_templates(planner, op, arguments, operands, device, switches)
             except Exception as error:  # what ran without us must still run
                 say_once(f"warning: PyTorch's own kernel serves {op}, because {error}")
                 return structs.Plan(Verdict.DECLINE, reason="planning failed")
