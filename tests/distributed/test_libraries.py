@@ -117,12 +117,13 @@ def test_a_race_is_found_and_a_lost_rank_ends_the_job(runner, rocm):
     ]
 
 
+@long
 @pytest.mark.parametrize(
     ("why", "warning"),
     [
         ("missing", "RCCL is not installed, so collectives go through the CPU"),
-        pytest.param("shared", "two ranks share a card", marks=long),
-        pytest.param("asked", None, marks=long),
+        ("shared", "two ranks share a card"),
+        ("asked", None),
     ],
 )
 def test_gloo_takes_over(runner, rocm, why, warning):
