@@ -35,6 +35,7 @@ _FOR_GCC = (
 _ALIGNMENTS = "-fsanitize=alignment"  # see Note [Alignment]
 _FOR_CLANG = (
     *("-mllvm", "-tsan-distinguish-volatile", "-mllvm", "-tsan-instrument-func-entry-exit=0"),
+    *("-mllvm", "-tsan-instrument-read-before-write"),
     *("-gdwarf-4", "-g1"),  # addr2line loses inlined calls in clang's DWARF 5
     _ALIGNMENTS,  # which clang optimises well enough to have always
 )

@@ -74,7 +74,7 @@ namespace {
 
 // As the compiler's test of alignment describes its place.
 struct TypeCheck {
-  enum Kind : unsigned char { kLoad, kStore, kReference, kMember, kMemberCall };
+  enum Kind : unsigned char { kLoad, kStore, kReference, kMember };
   const char* file;
   uint32_t line, column;
   const void* type;
@@ -118,16 +118,13 @@ void __tp_init() {}
 
 void __tp_handle_type_mismatch_v1(const TypeCheck* check, const char* address) {
   const size_t alignment = size_t{1} << check->alignment_bits;
-  if (check->kind == TypeCheck::kReference || check->kind == TypeCheck::kMemberCall)
-    TP_INSPECT(bind_misaligned(address, alignment));
-  else if (check->kind <= TypeCheck::kMember)
+  if (check->kind <= TypeCheck::kStore || check->kind == TypeCheck::kMember)
     TP_INSPECT(check_alignment(address, alignment, check->kind == TypeCheck::kMember, TP_CALLER));
 }
 
 void* __tp_memmove(void* to, const void* from, size_t bytes) {
-  TP_INSPECT(access(TP_ACCESS(to, bytes, kWrite, inspector->bound_alignment(to))));
-  TP_INSPECT(access(
-      TP_ACCESS(from, bytes, kRead, inspector->bound_alignment(from))));  // last, as the compiler has it
+  TP_INSPECT(access(TP_ACCESS(to, bytes, kWrite)));
+  TP_INSPECT(access(TP_ACCESS(from, bytes, kRead)));  // last, as the compiler has it
   return std::memmove(to, from, bytes);
 }
 void* __tp_memset(void* to, int value, size_t bytes) {

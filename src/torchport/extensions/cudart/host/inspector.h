@@ -27,15 +27,6 @@ class Inspector {
   void access(const Access&);
   void check_range(const Access&);
   void check_alignment(const char* address, size_t alignment, bool is_member, const void* instruction);
-  // clang copies a vector by binding a reference to it, and then calling memcpy.
-  void bind_misaligned(const char* address, size_t alignment) {
-    bound_[1] = std::exchange(bound_[0], {address, alignment});
-  }
-  size_t bound_alignment(const void* address) {
-    for (auto& [bound, alignment] : bound_)
-      if (bound == address) return bound = nullptr, alignment;
-    return 1;
-  }
   void own(Range stacks, Range fibers) { own_[0] = stacks, own_[1] = fibers; }
   Inspection& inspection() { return inspection_; }
 
@@ -125,7 +116,6 @@ class Inspector {
   Region* recent_regions_[2] = {};
   std::set<std::pair<const char*, const void*>> reported_;
   std::set<uintptr_t> static_pages_;
-  std::pair<const char*, size_t> bound_[2] = {{nullptr, 1}, {nullptr, 1}};
   std::pair<const char*, const void*> last_stray_read_;  // its address and its instruction
 
   char* const static_shared_;
