@@ -46,6 +46,7 @@ def convolutional():
         (partial(nn.TransformerEncoderLayer, 8, 2, 16, dropout=0), (5, 2, 8)),
     ],
 )
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 def test_modules(make, shape):
     assert_trains_like_the_cpu(make, torch.randn(shape), **CLOSE)
 
