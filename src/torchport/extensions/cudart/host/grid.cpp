@@ -1,6 +1,9 @@
 // Spreading a kernel's blocks over the cores.
 #include "extensions/cudart/host/grid.h"
 
+#include <algorithm>
+#include <system_error>
+
 namespace __tp {
 namespace {
 
