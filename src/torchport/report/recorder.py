@@ -1,6 +1,7 @@
 """This process's part of the report, which it hands to the run's collectors: see Note [Collectors]."""
 
 import atexit
+import importlib
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -52,6 +53,8 @@ class Recorder:
         self.take_routines: Callable[[], dict[str, int]] = dict
         self._take_launches: Callable[[], int] = int
         self._silencer: Silencer | None = None
+        if settings.check:  # now, as a process may be out of file descriptors when it finds something
+            importlib.import_module("torchport.report.silencing")
         self._start_part()
         self._tell({"driver": self._driver})
 
