@@ -4,14 +4,19 @@ TORCH ?= torch==2.13.0
 PYTHON = $(VENV)/bin/python
 PIP = $(PYTHON) -m pip install --quiet
 
-.PHONY: demo test lint setup hiprtc
+.PHONY: demo test test-compilers lint setup hiprtc
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/torchport run examples/train.py
 
+PYTEST = HIPRTC="$(wildcard $(abspath $(HIPRTC)))" $(PYTHON) -m pytest -n 2 --dist worksteal
+
 test: setup
 	$(VENV)/bin/torchport run --driver host -c "import torch"
-	HIPRTC="$(wildcard $(abspath $(HIPRTC)))" $(PYTHON) -m pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not cross_compiles" $(ARGS)
+
+test-compilers: setup amd-headers
+	$(PYTEST) -m cross_compiles $(ARGS)
 
 lint: setup
 	$(VENV)/bin/ruff check .
