@@ -100,6 +100,22 @@ def test_killed_workers_are_counted_once_and_traced(runner):
     assert sorted(map(processes.count, set(processes))) == [3, 10]
 
 
+def test_a_worker_that_is_terminated_as_it_hands_over_is_counted(runner):
+    code = """
+        import os, signal, torch
+        from torchport.report import channel
+
+        if not os.fork():
+            torch.ones(1).cuda().hash_tensor()
+            tell = channel.tell
+            channel.tell = lambda *given: os.kill(os.getpid(), signal.SIGTERM) or tell(*given)
+            os._exit(0)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
+    """
+    status, report = runner.report(code, "--discrete")
+    assert (status, report["ops"]["fallback"]) == (0, {"aten::hash_tensor": 1})
+
+
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_sigkill_from_outside_ends_the_program_and_leaves_the_findings(runner, kill):
     code = RACE + "    import signal; race(); print('ready', flush=True); signal.pause()"

@@ -1,10 +1,13 @@
 """This process's part of the report, which it hands to the run's collectors: see Note [Collectors]."""
 
 import atexit
+import contextlib
 import importlib
 import os
+import signal
+import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from torchport.errors import say
@@ -16,6 +19,25 @@ if TYPE_CHECKING:
     from torchport.report.silencing import Silencer
 
 _NAMED_FALLBACKS = 3
+
+
+@contextlib.contextmanager
+def _termination_deferred() -> Iterator[None]:
+    """A pool terminates its workers as they exit, perhaps after their counts have left the ledger."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    ):
+        yield
+        return
+    received: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
 
 
 class LedgerKeeper(Protocol):
@@ -138,7 +160,8 @@ class Recorder:
         self._open_ledger()
 
     def finish(self, status: int = 0, quietly: bool = False) -> int:
-        fallbacks = self.fallbacks()
+        with _termination_deferred():
+            fallbacks = self.fallbacks()
         if fallbacks and not (quietly or self._finished):
             most = ", ".join(f"{name} ({count})" for name, count in fallbacks.most_common(_NAMED_FALLBACKS))
             say(f"{fallbacks.total()} calls had no device kernel and fell back to the CPU; most often {most}")
