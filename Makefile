@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 PYTHON = $(VENV)/bin/python
 PIP = $(PYTHON) -m pip install --quiet
 
-.PHONY: demo test test-compilers lint setup hiprtc
+.PHONY: demo test test-slow lint setup hiprtc
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/torchport run examples/train.py
@@ -13,10 +13,10 @@ PYTEST = HIPRTC="$(wildcard $(abspath $(HIPRTC)))" $(PYTHON) -m pytest -n 2 --di
 
 test: setup
 	$(VENV)/bin/torchport run --driver host -c "import torch"
-	$(PYTEST) -m "not cross_compiles" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-compilers: setup amd-headers
-	$(PYTEST) -m cross_compiles $(ARGS)
+test-slow: setup amd-headers
+	$(PYTEST) -m slow $(ARGS)
 
 lint: setup
 	$(VENV)/bin/ruff check .

@@ -129,6 +129,7 @@ def add_step(program, rng):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_flagged_lines_are_the_lines_that_race(seed, tmp_path):
     rng, program = random.Random(seed), Program()
     for _ in range(PROGRAMS):

@@ -102,6 +102,7 @@ def test_a_gpu_with_a_broken_driver_is_an_error(monkeypatch):
         activation.choose_driver(Settings())
 
 
+@pytest.mark.slow
 def test_a_damaged_library_is_made_again(runner):
     assert runner.run(*USES_THE_GPU).returncode == 0
     others = shutil.ignore_patterns("kernel-*", "cu-*", "instrumented-*", "toolkit-*", "*partial*", "*.lock")

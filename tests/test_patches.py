@@ -32,6 +32,7 @@ def is_sound(label, met):
     return is_said and all(str(error).removeprefix("torchport: ") in met["off"] for error in met["errors"])
 
 
+@pytest.mark.slow
 def test_without_any_one_name_there_is_a_clear_message_or_a_program_that_runs(runner):
     done = runner.python(Path(__file__).parent / "patches/deleting.py", '{"driver": "host", "check": true}')
     assert done.returncode == 0, done.stderr

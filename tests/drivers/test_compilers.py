@@ -31,13 +31,13 @@ def test_the_bandwidth_suite_spills_nothing_on_amd(real_rocm, target):
 @pytest.mark.parametrize(
     "target", [pytest.param(name, marks=long) for name in ("gfx90a", "gfx942", "gfx1100")]
 )
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_hiprtc_compiles_every_family(real_rocm, target):
     assert cross_compile(target, "family")["compiled"] > 30
 
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="needs ocloc, from intel-opencl-icd")
 @pytest.mark.parametrize("target", ["pvc", pytest.param("dg2", marks=long)])
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_ocloc_compiles_every_family(target):
     assert cross_compile(target, "family", *["bandwidth"] * IS_LONG)["compiled"] > 30

@@ -45,7 +45,7 @@ def build(runner, *arguments):
 
 
 @pytest.mark.parametrize(("target", "lanes"), [("gfx90a", 32), ("gfx942", 64), ("gfx1100", 32)])
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_amd_objects_and_their_resources(runner, rocm, target, lanes):
     runner.write("src/a/kernels.cu", HUNGRY)
     runner.write("src/include/detail/count.cuh", "constexpr int kCount = 400;")
@@ -57,7 +57,7 @@ def test_amd_objects_and_their_resources(runner, rocm, target, lanes):
     assert data.startswith(b"\x7fELF") and f"amdgcn-amd-amdhsa--{target}".encode() in data
 
 
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_the_api_and_a_pytorch_extension_compile_for_amd(runner, rocm):
     for source in (KERNELS / "language.cu", KERNELS / "warps.cu", KERNELS / "libraries.cu", HERE / "project"):
         done = build(runner, "--target", "gfx90a", source, "-o", "out")

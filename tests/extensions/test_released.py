@@ -70,6 +70,7 @@ def findings(*program, report):
     return {(each["rule"], Path(each["file"]).name, each["line"]) for each in written["findings"]}
 
 
+@pytest.mark.slow
 def test_extensions_of_an_earlier_release_run_and_are_checked(tmp_path):
     """One test, so that xdist's workers do not each build them."""
     unpack_release(tmp_path)

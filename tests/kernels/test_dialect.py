@@ -40,7 +40,7 @@ def nvrtc():
     return cuda.open_compiler(cuda.find_library("nvrtc", 13))
 
 
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_nvrtc_compiles_every_family(nvrtc):
     compile_all(nvrtc, cuda.compiler_flags("sm_90"), "h100")
 
@@ -80,7 +80,7 @@ def test_other_sizes_need_no_other_kernels():
 
 @pytest.mark.skipif(not os.environ.get("HIPRTC"), reason="HIPRTC must name libhiprtc.so: see `make hiprtc`")
 @pytest.mark.parametrize("architecture", ["gfx942"])
-@pytest.mark.cross_compiles
+@pytest.mark.slow
 def test_hiprtc_compiles_every_family(architecture):
     # In a process of its own, as hipRTC needs a newer C++ library than this one may have loaded.
     subprocess.run(
