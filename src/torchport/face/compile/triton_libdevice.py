@@ -11,7 +11,7 @@ import numpy
 import torch
 
 from torchport.face.compile.triton_numbers import Array, rounded
-from torchport.face.patching import do_nothing, replace, unsupported
+from torchport.face.patching import add, do_nothing, replace, unsupported
 
 _called: list[str] = []  # the innermost last
 
@@ -184,17 +184,17 @@ def install(interpreter: Any) -> None:
         return call
 
     replace(interpreter.InterpreterBuilder, create_extern_elementwise=call_external)
-    # Triton's compiler takes the portable module for the vendor's.
+    # Triton's compiler takes the portable module for the vendor's. Any of their names may be absent.
     portable = importlib.import_module("triton.language.extra.libdevice")
     vendor = importlib.import_module(f"triton.language.extra.{'hip' if torch.version.hip else 'cuda'}")
     for name, function in list(vars(vendor.libdevice).items()):
         if interpreter.tl.core.is_builtin(function):
             for module in (vendor.libdevice, portable):
                 if hasattr(module, name):
-                    replace(module, **{name: interpreted(name, function)})
+                    add(module, **{name: interpreted(name, function)})
     for name, stub in list(vars(portable).items()):
         if callable(stub) and not hasattr(vendor.libdevice, name):  # it would answer None
-            replace(portable, **{name: unsupported(f"libdevice.{name} on this card", "Nor does Triton.")})
+            add(portable, **{name: unsupported(f"libdevice.{name} on this card", "Nor does Triton.")})
     for name in ("gdc_wait", "gdc_launch_dependents"):  # kernels run one after another
         if hasattr(vendor, name):
-            replace(vendor, **{name: do_nothing})
+            add(vendor, **{name: do_nothing})

@@ -219,9 +219,11 @@ def _mend_accesses(interpreter: Any) -> None:
         return padded(result, block.padding, lambda: block.materialize_pointers(at)[1])
 
     if has(builder, "create_tensor_pointer_load"):  # until Triton 3.7
+        load_from_block = builder.create_tensor_pointer_load
 
-        @wrap(builder, "create_tensor_pointer_load")
-        def load_at(original: Any, self: Any, block: Any, axes: Any, padding: object, *rest: object) -> Any:
+        def load_at(self: Any, block: Any, axes: Any, padding: object, *rest: object) -> Any:
             with numpy.errstate(invalid="ignore"):
-                result = original(self, block, axes, padding, *rest)
+                result = load_from_block(self, block, axes, padding, *rest)
             return padded(result, padding, lambda: block.materialize_pointers(axes)[1])
+
+        add(builder, create_tensor_pointer_load=load_at)
