@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 PYTHON = $(VENV)/bin/python
 PIP = $(PYTHON) -m pip install --quiet
 
-.PHONY: demo test test-slow lint setup hiprtc
+.PHONY: demo test test-slow lint setup
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/torchport run examples/train.py
@@ -35,10 +35,5 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.tools: $(VENV)/.installed
 	$(PIP) --editable ".[test,lint]"
 	touch $@
-
-# AMD's run-time compiler, for the test that compiles the kernels with it. It needs micromamba.
-HIPRTC ?= $(VENV)/hip/lib/libhiprtc.so
-hiprtc: $(VENV)/.installed
-	test -e $(HIPRTC) || micromamba create --yes --quiet --prefix $(abspath $(VENV)/hip) --channel conda-forge hip-runtime-amd=6.3.3
 
 include mk/*.mk

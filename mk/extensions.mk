@@ -3,10 +3,7 @@ BUILDS ?= $(HOME)/.cache/torchport-builds
 TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
-.PHONY: amd-toolchain bench-cu bench-compute-sanitizer packages packages-amd extensions-on-nvidia
-
-amd-toolchain: amd-headers
-	$(PYTHON) tools/amd_toolchain.py $(VENV)/amd/include
+.PHONY: bench-cu bench-compute-sanitizer packages packages-amd extensions-on-nvidia
 
 bench-cu: setup
 	$(PYTHON) benchmarks/cu_kernels.py $(ARGS)

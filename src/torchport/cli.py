@@ -14,6 +14,7 @@ COMMANDS = {
     "check": "name the lines that will break off NVIDIA",
     "build": "compile a folder's kernels for a GPU that need not be there",
     "explain": "show the route that an operator takes, and why",
+    "setup": "fetch a vendor's compilers and headers",
     "cache": "show, prune or clear what has been compiled",
     "doctor": "show what this machine can run, and why",
 }

@@ -30,5 +30,5 @@ def standin(amd_headers, x86):
 def real_rocm():
     """The folder of AMD's real runtime and hipRTC."""
     if not os.environ.get("HIPRTC"):
-        pytest.skip("HIPRTC must name libhiprtc.so: see `make hiprtc`")
+        pytest.skip("HIPRTC must name libhiprtc.so: see mk/drivers.mk")
     return Path(os.environ["HIPRTC"]).parent.parent

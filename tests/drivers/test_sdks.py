@@ -17,7 +17,7 @@ ROCM = (
 CUDA = ("bin/nvcc", "include/cuda.h", "lib64/libnvrtc.so.99")
 ROCM_PLACES = [
     *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "site/_rocm_sdk_core", "prefix", "loader", "tools"),
-    *("opt/rocm", "opt/rocm-6.4.1", "data/torchport/rocm", "usr"),
+    *("opt/rocm", "opt/rocm-6.4.1", "data/torchport/amd", "data/torchport/rocm", "usr"),
 ]
 CUDA_PLACES = ["CUDA_HOME", "CUDA_PATH", "tools", "usr/local/cuda", "site/nvidia/cu13"]
 

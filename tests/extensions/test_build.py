@@ -1,4 +1,4 @@
-"""`torchport build`. The AMD tests need `make amd-toolchain`."""
+"""`torchport build`. The AMD tests need `torchport setup amd`."""
 
 import json
 import re

@@ -78,7 +78,7 @@ def test_other_sizes_need_no_other_kernels():
     assert len(kernels_of(call for size in sizes for call in calls(*size))) == 3
 
 
-@pytest.mark.skipif(not os.environ.get("HIPRTC"), reason="HIPRTC must name libhiprtc.so: see `make hiprtc`")
+@pytest.mark.skipif(not os.environ.get("HIPRTC"), reason="HIPRTC must name libhiprtc.so: see mk/drivers.mk")
 @pytest.mark.parametrize("architecture", ["gfx942"])
 @pytest.mark.slow
 def test_hiprtc_compiles_every_family(architecture):

@@ -13,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torchport.drivers import cuda
+from torchport.drivers.hip import toolchain
 from torchport.toolchain import cache, cxx
 
 HERE = Path(__file__).parent
-AMD_HEADERS = Path(os.environ.get("AMD_HEADERS") or Path(sys.prefix, "amd/include"))  # `make amd-headers`
+AMD_HEADERS = Path(os.environ.get("AMD_HEADERS") or toolchain.folder() / "include")  # `make amd-headers`
 FLAGS = ["-std=c++20", "-w", "-D__HIP_PLATFORM_AMD__", f"-I{AMD_HEADERS}"]
 _RUNTIME = "libamdhip64.so.6.0.0"
 _LIBRARIES = {"hiprtc": "libhiprtc.so.6", "hipblas": "libhipblas.so.2", "miopen": "libMIOpen.so.1"}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from torchport.drivers.hip import toolchain
 from torchport.errors import TorchportError
 
 OLDEST_MAJOR = 6
@@ -98,14 +99,10 @@ def _places() -> Iterator[_Place]:
         yield _place(Path(hipcc).resolve().parent.parent)
     yield _place(SYSTEM_ROOT / "opt/rocm")
     yield _place(*sorted(SYSTEM_ROOT.glob("opt/rocm-*"), key=_numbers_in_name, reverse=True))
-    yield _place(toolchain_folder())
+    yield _place(toolchain.folder())
+    yield _place(toolchain.folder().with_name("rocm"))  # where earlier releases installed
     system = SYSTEM_ROOT / "usr"
     yield _Place([system], [system / "lib" / (sysconfig.get_config_var("MULTIARCH") or ""), system / "lib64"])
-
-
-def toolchain_folder() -> Path:
-    """Where `make amd-toolchain` installs."""
-    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "torchport", "rocm")
 
 
 def find() -> Rocm:
@@ -132,7 +129,7 @@ def find_compiler(preferred: Path | None = None) -> Path:
             return home.absolute()
     raise TorchportError(
         "no ROCm with its compiler and headers was found. Install ROCm, name it in ROCM_PATH, or run "
-        "`make amd-toolchain` in torchport's repository."
+        "`torchport setup amd`."
     )
 
 
