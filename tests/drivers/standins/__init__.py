@@ -19,6 +19,8 @@ from torchport.toolchain import cache, cxx
 HERE = Path(__file__).parent
 AMD_HEADERS = Path(os.environ.get("AMD_HEADERS") or toolchain.folder() / "include")  # `make amd-headers`
 FLAGS = ["-std=c++20", "-w", "-D__HIP_PLATFORM_AMD__", f"-I{AMD_HEADERS}"]
+_ROOT = Path(cuda.__file__).parents[2]
+_SHIPPED = _ROOT / "drivers/hip/simulator/runtime"
 _RUNTIME = "libamdhip64.so.6.0.0"
 _LIBRARIES = {"hiprtc": "libhiprtc.so.6", "hipblas": "libhipblas.so.2", "miopen": "libMIOpen.so.1"}
 _LIBRARIES |= {name: f"lib{name}.so.0" for name in ("hipfft", "hipsolver", "hipsparse")}
@@ -34,16 +36,15 @@ def _nvidia_flags():
         "NVRTC_BUILTINS": next(nvrtc.parent.glob("libnvrtc-builtins.so.*"), ""),
         "CUBLAS_LIBRARY": os.environ.get("CUBLAS_LIBRARY") or cuda.find_library("cublas", 13),
     }
-    includes = [*folders, "/usr/local/cuda/include", Path(cuda.__file__).parents[2]]
+    includes = [*folders, "/usr/local/cuda/include"]
     return [*(f"-I{folder}" for folder in includes), *(f'-D{name}="{file}"' for name, file in files.items())]
 
 
 def build(kind="cpu"):
     """The folder to name in ROCM_PATH. It is kept in torchport's cache."""
     sources, more_flags = HERE / kind, _nvidia_flags() if kind == "nvidia" else []
-    key = cache.digest(
-        *more_flags, *(path.read_bytes() for path in [Path(__file__), *sorted(sources.iterdir())])
-    )
+    files = [Path(__file__), *sorted(sources.iterdir()), *sorted(_SHIPPED.iterdir())]
+    key = cache.digest(*more_flags, *(path.read_bytes() for path in files))
     home = cache.writable_folder() / f"rocm-standin-{kind}-{key}"
 
     def make(stamp):
@@ -58,6 +59,7 @@ def build(kind="cpu"):
                     *FLAGS,
                     *more_flags,
                     header,
+                    f"-I{_ROOT}",
                     "-O2",
                     "-shared",
                     "-fPIC",

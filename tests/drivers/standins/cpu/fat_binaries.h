@@ -29,8 +29,3 @@ hipError_t hipLaunchKernel(const void* kernel, dim3, dim3, void**, size_t, hipSt
   return last_error =
              registered_kernels.contains(kernel) ? hipErrorNoBinaryForGpu : hipErrorInvalidDeviceFunction;
 }
-hipError_t hipMemsetAsync(void* data, int value, size_t bytes, hipStream_t stream) {
-  REQUIRE(bytes <= room_at(data), hipErrorInvalidValue);
-  return enqueue(stream, [=] { memset(data, value, bytes); });
-}
-const char* hipGetErrorName(hipError_t error) { return hipGetErrorString(error); }

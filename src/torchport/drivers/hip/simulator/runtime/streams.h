@@ -3,6 +3,7 @@
 
 #include <hip/hip_runtime_api.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -17,7 +18,7 @@ using Task = std::function<void()>;
 using Moment = std::shared_future<std::chrono::steady_clock::time_point>;
 
 struct ihipStream_t {
-  explicit ihipStream_t(int device) : device(device) {
+  ihipStream_t(int device, unsigned flags, int priority) : device(device), flags(flags), priority(priority) {
     std::thread([this] { serve(); }).detach();
   }
 
@@ -40,15 +41,22 @@ struct ihipStream_t {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return tasks_.empty(); });
   }
+  // Ends its thread. The rest stays, as events may still name it.
+  void close() {
+    submit([] {}, [this] { is_closed_ = true; });
+    finish();
+  }
 
   const int device;
+  const unsigned flags;
+  const int priority;
   hipGraph_t capture = nullptr;
   std::vector<hipGraphNode_t> last_nodes;
 
  private:
   void serve() {
     std::unique_lock lock(mutex_);
-    while (true) {
+    while (!is_closed_) {
       changed_.wait(lock, [&] { return !tasks_.empty(); });
       const auto& [task, when_done] = tasks_.front();
       lock.unlock();
@@ -63,6 +71,7 @@ struct ihipStream_t {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::pair<Task, Task>> tasks_;
+  bool is_closed_ = false;
 };
 
 struct ihipEvent_t {

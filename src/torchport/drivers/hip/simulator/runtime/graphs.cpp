@@ -1,0 +1,70 @@
+// HIP's captures and graphs.
+#include <utility>
+
+#include "drivers/hip/simulator/runtime/state.h"
+
+using namespace tp::simulator;
+
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
+  LOCKED;
+  REQUIRE(stream, hipErrorStreamCaptureUnsupported);
+  REQUIRE(!stream->capture, hipErrorIllegalState);
+  return stream->capture = new ihipGraph{{}, stream}, hipSuccess;
+}
+hipError_t hipStreamEndCapture(hipStream_t origin, hipGraph_t* graph) {
+  LOCKED;
+  REQUIRE(origin && origin->capture, hipErrorIllegalState);
+  REQUIRE(origin->capture->origin == origin, hipErrorStreamCaptureUnmatched);
+  *graph = origin->capture;
+  for (hipStream_t stream : state.streams)
+    if (stream->capture == *graph) stream->capture = nullptr, stream->last_nodes.clear();
+  if ((*graph)->is_invalid) delete std::exchange(*graph, nullptr);
+  REQUIRE(*graph, hipErrorStreamCaptureInvalidated);
+  return hipSuccess;
+}
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+  LOCKED;
+  return *status = resolve(stream)->capture ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone,
+         hipSuccess;
+}
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long*,
+                                      hipGraph_t* graph, const hipGraphNode_t** last_nodes, size_t* count) {
+  LOCKED;
+  hipStreamIsCapturing(stream, status);
+  if (*status)
+    *graph = stream->capture, *last_nodes = stream->last_nodes.data(), *count = stream->last_nodes.size();
+  return hipSuccess;
+}
+hipError_t hipStreamUpdateCaptureDependencies(hipStream_t stream, hipGraphNode_t* nodes, size_t count,
+                                              unsigned flags) {
+  LOCKED;
+  REQUIRE(stream->capture && flags == hipStreamSetCaptureDependencies, hipErrorIllegalState);
+  return stream->last_nodes.assign(nodes, nodes + count), hipSuccess;
+}
+hipError_t hipGraphAddEventRecordNode(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t*, size_t,
+                                      hipEvent_t event) {
+  LOCKED;
+  REQUIRE(graph && event, hipErrorInvalidValue);
+  return *node = &graph->nodes.emplace_back([event](hipStream_t on) { record(event, on); }), hipSuccess;
+}
+hipError_t hipGraphAddEventWaitNode(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t*, size_t,
+                                    hipEvent_t event) {
+  LOCKED;
+  REQUIRE(graph && event, hipErrorInvalidValue);
+  return *node = &graph->nodes.emplace_back([event](hipStream_t on) { wait(event, on); }), hipSuccess;
+}
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph,
+                                        unsigned long long flags) {
+  REQUIRE(graph && !flags, hipErrorInvalidValue);
+  return *executable = new hipGraphExec{graph->nodes}, hipSuccess;
+}
+hipError_t hipGraphInstantiate(hipGraphExec_t* executable, hipGraph_t graph, hipGraphNode_t*, char*, size_t) {
+  return hipGraphInstantiateWithFlags(executable, graph, 0);
+}
+hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+  LOCKED;
+  for (const hipGraphNode& node : executable->nodes) node.replay(resolve(stream));
+  return hipSuccess;
+}
+hipError_t hipGraphDestroy(hipGraph_t graph) { return delete graph, hipSuccess; }
+hipError_t hipGraphExecDestroy(hipGraphExec_t executable) { return delete executable, hipSuccess; }
