@@ -122,13 +122,10 @@ print(error, x.tolist())
 
 def test_the_hip_driver_builds_and_loads_an_extension(runner, rocm):
     """Over the stand-in for HIP's runtime, which has no GPU to run AMD's machine code on."""
-    whole = runner.folder / "rocm"
-    whole.mkdir()
-    for part in (*(rocm / name for name in ("amdgcn", "bin", "include", "llvm")), standins.build() / "lib"):
-        (whole / part.name).symlink_to(part)
+    runtime_only = standins.build()
     runner.write("kernels.cu", ON_HIP)
     done = runner.run(
-        "--driver", "hip", "--report", "report.json", "-c", USE_ON_HIP, env={"ROCM_PATH": whole}
+        "--driver", "hip", "--report", "report.json", "-c", USE_ON_HIP, env={"ROCM_PATH": runtime_only}
     )
     assert done.stdout == "209 [7, 7, 7, 7]\n", done.stderr
     assert json.loads((runner.folder / "report.json").read_text())["ops"]["extension"] == 1

@@ -22,13 +22,14 @@ MD generate-dependencies-with-compile, MMD generate-nonsystem-dependencies-with-
 MP generate-dependency-targets, M generate-dependencies, MM generate-nonsystem-dependencies, use_fast_math,
 arch-ls list-gpu-arch, code-ls list-gpu-code, ptx cubin fatbin optix-ir ltoir
 """
-# These choose or tune NVIDIA's machine code, or its diagnostics.
+# These choose or tune the machine code, or its diagnostics. The last row is hipcc's.
 _IGNORED_WITH_VALUE = """
 arch gpu-architecture code gpu-code gencode generate-code ccbin compiler-bindir t threads Xptxas
 ptxas-options Xcudafe Xnvlink nvlink-options Xfatbin Xcicc Xarchive maxrregcount rdc relocatable-device-code
 cudart cudadevrt Werror diag-suppress diag-warn diag-error m machine split-compile split-compile-extended
 compress-mode dopt static-global-template-stub device-entity-has-hidden-visibility keep-dir time
 ftemplate-backtrace-limit Ofc Ofast-compile target-dir target-directory opt-info optimization-info
+offload-arch amdgpu-target mllvm rocm-path
 """.split()
 _IGNORED = """
 expt-relaxed-constexpr expt-extended-lambda extended-lambda lineinfo generate-line-info G device-debug w
@@ -140,7 +141,9 @@ def _options(arguments: Sequence[str], depth: int) -> Iterator[tuple[str, str]]:
                 raise TorchportError(f"nvcc: {word} needs a value")
         elif joined:
             name, value = _TAKES_VALUE[joined[1]], joined[2]
-        elif re.match(r"-[fWm]|-pthread$", word):  # as with --forward-unknown-to-host-compiler
+        elif re.match(
+            r"-[fWm]|-pthread$|--gpu-max-threads-per-block=", word
+        ):  # as with --forward-unknown-to-host-compiler
             name, value = "Xcompiler", word
         else:
             raise TorchportError(f"nvcc: torchport does not know the flag {word}. Leave it out of the build.")

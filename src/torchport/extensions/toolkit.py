@@ -104,8 +104,9 @@ class Toolkit:
 @remembered
 def _home(toolkit: Toolkit, cache_location: Path) -> Path:
     """Found once: `torchport run`, activation and the first build each export the toolkit."""
-    generators = (__file__, headers.__file__, inspect.getfile(type(toolkit.target)))
-    changed = [*headers.INCLUDE.rglob("*.*h"), *map(Path, generators)]
+    own = Path(inspect.getfile(type(toolkit.target)))
+    generators = (Path(__file__), Path(headers.__file__), *sorted(own.parent.glob(f"{own.stem}*.py")))
+    changed = [*headers.INCLUDE.rglob("*.*h"), *generators]
     changed += filter(None, map(package_folder, ("nvidia.cu13", "torch")))
     times = (str(path.stat().st_mtime_ns) for path in changed)
     key = cache.digest(toolkit.encode(), __version__, sys.executable, str(PACKAGE), *times)

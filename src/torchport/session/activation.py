@@ -74,18 +74,25 @@ def activate_inherited(encoded: str) -> None:
     """Called as `import torch` ends. The program might swallow an exception, so a failure ends it."""
     try:
         settings = Settings.decode(encoded)
-        if settings.profile and _is_build_script():  # so that it takes its CUDA path
+        script = _build_script()
+        if settings.profile and script:  # so that it takes its CUDA path
             settings = dataclasses.replace(settings, driver="host", profile=None)
         settings = activate(settings)
+        if script and settings.driver not in ("native", "overlay"):
+            from torchport.face.api import cpp_extension
+
+            cpp_extension.answer_build_script(script)
     except TorchportError as error:
         say(str(error))
         raise SystemExit(2) from None
     startup.pass_resolved_to_children(encoded, settings.encode())
 
 
-def _is_build_script() -> bool:
+def _build_script() -> str | None:
     files = (frame.f_globals.get("__file__") for frame, _ in traceback.walk_stack(None))
-    return any(isinstance(file, str) and os.path.basename(file) == "setup.py" for file in files)
+    return next(
+        (file for file in files if isinstance(file, str) and os.path.basename(file) == "setup.py"), None
+    )
 
 
 def choose_driver(settings: Settings) -> str:

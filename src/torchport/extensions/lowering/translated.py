@@ -20,9 +20,12 @@ from torchport.source.tables import names
 
 _OLD_WARP_CALLS = {"__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all"}
 _PORTED_LANES = re.compile(r"(?i)\b\w*(?:warp|wave)\w*\W+64\b")
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:.*\\\r?\n)*.*", re.MULTILINE)
 
 
-def write_view(source: str, folders: list[str], sets: Sequence[str], lanes: int, work: Path) -> Path:
+def write_view(
+    source: str, folders: list[str], sets: Sequence[str], lanes: int, work: Path, is_hip: bool = False
+) -> Path:
     """A map by which clang reads translations under the names, and at the lines, of the originals.
 
     `sets` are the name tables to translate by, beside the runtime's.
@@ -32,7 +35,7 @@ def write_view(source: str, folders: list[str], sets: Sequence[str], lanes: int,
     for index, each in enumerate(dict.fromkeys([unit, *unit.visible])):
         copy = work / str(index)
         try:
-            copy.write_bytes(os.fsencode(_translate(each, lanes)))
+            copy.write_bytes(os.fsencode(_translate(each, lanes, is_hip)))
         except SourceError:
             if each is unit:
                 raise
@@ -47,6 +50,11 @@ def write_view(source: str, folders: list[str], sets: Sequence[str], lanes: int,
     return view
 
 
+def _as_rocm_build(condition: re.Match[str]) -> str:
+    """A HIP source expects USE_ROCM, which PyTorch's own headers must not see."""
+    return re.sub(r"\bUSE_ROCM\b", "__TP_USE_ROCM", condition[0])
+
+
 def _names(sets: Sequence[str]) -> names.Names:
     constants = re.findall(r"define (CUDART_\w+)", (INCLUDE / "portable/math_constants.h").read_text())
     table = names.Names((*names.RUNTIME_SETS, *sets))
@@ -55,16 +63,16 @@ def _names(sets: Sequence[str]) -> names.Names:
     return table
 
 
-def _translate(unit: Unit, lanes: int) -> str:
+def _translate(unit: Unit, lanes: int, is_hip: bool) -> str:
     translation = translate(unit, Options(keep_masks=True))
     document, changes = unit.document, translation.changes
     changes.edits[:] = [edit for edit in changes.edits if f"#include <{RUNTIME_HEADER}>" not in edit.text]
     _use_logical_warps(document, changes, lanes)
     _refuse_ptx(unit, changes)
     _align_by_attribute(document, changes)
-    if lanes == 32:
+    if lanes == 32 and not is_hip:
         _warn_of_wide_warps(unit)
-    return translation.text()
+    return _CONDITION.sub(_as_rocm_build, translation.text()) if is_hip else translation.text()
 
 
 def _use_logical_warps(document: Document, changes: Changes, lanes: int) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +12,8 @@ from torchport.drivers.base import Driver
 from torchport.drivers.hip import rocm
 from torchport.errors import TorchportError
 from torchport.extensions.flags import Command
-from torchport.extensions.headers import INCLUDE, put, torch_headers, write_for_cuda
 from torchport.extensions.resources import Resources
-from torchport.extensions.targets.base import Target, staged
+from torchport.extensions.targets.base import Target, is_hip, staged
 from torchport.toolchain import cxx
 
 # Beside the runtime's. The sets that are left out are served under CUDA's names, by our own headers.
@@ -23,74 +23,76 @@ _REMARK = re.compile(
     r"^(?:remark: )?(.*?):(\d+):\d+: (?:remark: )?\s*(.+?): (\S+) \[-Rpass-analysis", re.MULTILINE
 )
 
-_ALIASES = {"cuda_runtime.h": "cuda.h cuda_runtime_api.h driver_types.h host_defines.h vector_types.h mma.h"}
-_HIP_NAMESPACE = "namespace c10::cuda {}\nnamespace c10::hip { using namespace c10::cuda; }\n"
-# Those that an AMD build does not translate, as our own headers serve them.
-_SERVED_BY_US = re.compile(
-    r"cub|curand|cooperative_groups|cuda_(?:runtime|fp16|bf16|pipeline)|cuda\.h$|math_constants|thrust"
-)
 
-
+@dataclass(frozen=True)
 class Amd(Target):
     name = "amd"
     driver = "hip"
     architecture_pattern = r"gfx[0-9a-f]{3,4}(:\w+[+-])*"
     examples = ("gfx90a", "gfx942", "gfx1100")
+    compiles_hip = True
+
+    runtime_home: str = ""  # of the ROCm that the driver runs on, if that has no compiler
 
     @classmethod
     def for_architecture(cls, architecture: str, lanes: int) -> Self:
-        if lanes > hip.wavefront_lanes(architecture):
-            raise TorchportError(f"{architecture} has 32 lanes. Leave out --warp 64.")
         folder = str(rocm.find_compiler())
-        return cls.for_installed_torch(vendor_folder=folder, architectures=(architecture,), lanes=lanes)
+        return cls.for_installed_torch(vendor_folder=folder, architectures=(architecture,)).with_warp(lanes)
 
     @classmethod
     def for_driver(cls, driver: Driver, cards: Callable[[], list[str]]) -> Self:
         architectures = tuple(sorted({card.partition(":")[0] for card in cards()}))
         folder = str(rocm.find_compiler(driver.installation))
-        return cls.for_installed_torch(vendor_folder=folder, architectures=architectures)
+        home = str(driver.installation or "")
+        return cls.for_installed_torch(vendor_folder=folder, architectures=architectures, runtime_home=home)
+
+    def with_warp(self, lanes: int) -> Self:
+        for architecture in self.architectures:
+            if lanes > hip.wavefront_lanes(architecture):
+                raise TorchportError(f"{architecture} has 32 lanes. Leave out --warp 64.")
+        return replace(self, lanes=lanes)
+
+    def host_flags(self, sources: Sequence[str]) -> list[str]:
+        """The host's code must see the warps that its kernels do."""
+        widths = {self._lanes_of(source) for source in sources if is_hip(source) or source.endswith(".cu")}
+        if len(widths) > 1:
+            raise TorchportError(
+                "an extension has both .cu files, whose warps have 32 lanes, and .hip files, whose warps "
+                "have 64. Give all its kernels one suffix, or build two extensions."
+            )
+        return [f"-DTORCHPORT_LOGICAL_LANES={lanes}" for lanes in widths - {self.lanes}]
+
+    def _lanes_of(self, source: str) -> int:
+        """HIP was written for the card's own."""
+        widths = {hip.wavefront_lanes(each) for each in self.architectures if is_hip(source)}
+        if len(widths) > 1:
+            raise TorchportError(
+                f"{source} cannot be built at once for {' and '.join(self.architectures)}, whose warps "
+                "differ. Choose one kind of card with HIP_VISIBLE_DEVICES."
+            )
+        return widths.pop() if widths else self.lanes
 
     def include_folders(self, home: Path) -> list[Path]:
         return [home / "overlay", home / "include", Path(self.vendor_folder, "include")]
 
     def write_headers(self, overlay: Path, include: Path) -> None:
-        """Users' files are translated. PyTorch's headers and ours get HIP's names from macros."""
-        from torchport.source.tables import names
+        from torchport.extensions.targets import amd_headers
 
-        write_for_cuda(include, INCLUDE / "amd", _ALIASES, self.version_number)
-        table = names.Names((*names.RUNTIME_SETS, "blas", "headers"))
-        pairs = ((name, in_hip) for name, in_hip in table.words.items() if in_hip and in_hip != name)
-        macros = (f"#define {name} {in_hip}\n" for name, in_hip in pairs if re.match("cu|CU(?!DART_)", name))
-        put(include / "torchport/hip_names.h", "".join(macros))
-        for name, in_hip in table.headers.items():
-            if (
-                in_hip
-                and not name.endswith("/")
-                and not _SERVED_BY_US.match(name)
-                and Path(self.vendor_folder, "include", in_hip).exists()
-            ):
-                put(include / name, f"#include <cuda_runtime.h>\n#include <{in_hip}>\n")
-        header = "torch/headeronly/util/BFloat16.h"  # under nvcc it brings CUDA's 16-bit types
-        put(overlay / header, f"#include <cuda_bf16.h>\n#include_next <{header}>\n")
-        for name, text in torch_headers(self.torch_folder):
-            logical = re.sub(r"(?<![.>\w])warpSize\b", "TORCHPORT_LOGICAL_LANES", text)
-            if "/cuda/" not in name:
-                continue
-            if logical != text:
-                put(overlay / name, logical)
-            # Under AMD's compiler, some of PyTorch's headers ask for their siblings by a ROCm build's names.
-            put(overlay / names.hip_spelling(name), f"#include <{name}>\n{_HIP_NAMESPACE}")
+        amd_headers.write_for_hip(
+            include, Path(self.vendor_folder, "include"), self.version_number, self.lanes
+        )
+        amd_headers.write_for_torch(overlay, self.torch_folder)
 
     def cudart_includes(self, home: Path) -> list[Path]:
         return self.include_folders(home)
 
     def vendor_runtime(self) -> Path:
-        return self._vendor_library("libamdhip64.so")
+        return self._vendor_library("libamdhip64.so", self.runtime_home)
 
     def compile_kernels(self, home: Path, command: Command, source: str, output: str) -> list[Resources]:
         from torchport.extensions.lowering import translated
 
-        source = os.path.abspath(source)
+        source, lanes = os.path.abspath(source), self._lanes_of(source)
         overlay, include, rocm_include = self.include_folders(home)
         arguments = [
             *(str(rocm.clang_in(Path(self.vendor_folder))), "-x", "hip", f"--rocm-path={self.vendor_folder}"),
@@ -99,14 +101,15 @@ class Amd(Target):
             *("-Wno-everything", "-fno-caret-diagnostics", "-Rpass-analysis=kernel-resource-usage"),
             command.contraction_flag,
             *(_APPROXIMATE if command.approximations else ()),
-            *(f"-I{overlay}", f"-I{include}", f"-DTORCHPORT_LOGICAL_LANES={self.lanes}", "-D__TORCHPORT__"),
+            *(f"-I{overlay}", f"-I{include}", f"-DTORCHPORT_LOGICAL_LANES={lanes}", "-D__TORCHPORT__"),
+            *(["-D__TP_USE_ROCM=1"] if is_hip(source) else []),
             *("-include", "cuda_runtime.h", *command.preprocessor, "-isystem", str(rocm_include)),
             *(each for each in command.compiler if not each.startswith("-flto")),
             *command.dependency_flags(output),
         ]
         with staged(output) as made:
             view = translated.write_view(
-                source, command.include_folders, _TRANSLATED, self.lanes, made.parent
+                source, command.include_folders, _TRANSLATED, lanes, made.parent, is_hip(source)
             )
             said = cxx.compile_for_user(
                 [*arguments, "-ivfsoverlay", str(view), "-c", source, "-o", str(made)], keep=_REMARK

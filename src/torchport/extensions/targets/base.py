@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -34,6 +34,7 @@ class Target(ABC):
     can_approximate: ClassVar[bool] = True  # whether it honours --use_fast_math and the like
     kernels_take_lto: ClassVar[bool] = False  # only if the compiler of the host's code makes them too
     is_exported_at_start: ClassVar[bool] = False  # only if `for_driver` needs no device, and cannot fail
+    compiles_hip: ClassVar[bool] = False  # whether extensions may have .hip files
     cudart_folder: ClassVar[str] = "vendor"  # its half of cudart/
 
     torch_folder: str  # empty if PyTorch is not installed
@@ -65,6 +66,14 @@ class Target(ABC):
     def refusal(cls, settings: Settings) -> str:
         """Why its kernels cannot run under these settings, if they cannot."""
         return ""
+
+    def with_warp(self, lanes: int) -> Self:
+        """Under --warp, which only some targets must know of when they compile."""
+        return self
+
+    def host_flags(self, sources: Sequence[str]) -> list[str]:
+        """For the host's compiler, in an extension with these sources."""
+        return []
 
     @property
     def version_number(self) -> int:
@@ -117,11 +126,16 @@ class Target(ABC):
         first = [f"-I{overlay}", f"-I{include}", *(f"-D{each}" for each in macros.split())]
         return [*first, "-include", "cuda_runtime.h", *command.preprocessor, "-isystem", str(rest)]
 
-    def _vendor_library(self, name: str) -> Path:
+    def _vendor_library(self, name: str, home: str = "") -> Path:
+        home = home or self.vendor_folder
         for folder in ("lib64", "lib", "lib/*"):
-            if found := sorted(Path(self.vendor_folder).glob(f"{folder}/{name}*")):
+            if found := sorted(Path(home).glob(f"{folder}/{name}*")):
                 return found[0]
-        raise TorchportError(f"{self.vendor_folder} has no {name}. Install the whole toolkit there.")
+        raise TorchportError(f"{home} has no {name}. Install the whole toolkit there.")
+
+
+def is_hip(source: str) -> bool:
+    return source.lower().endswith(".hip")
 
 
 def require_32_lanes(lanes: int) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError, say_once
 from torchport.extensions import flags, library, targets
+from torchport.extensions.targets.base import DEFAULT_CUDA_VERSION, is_hip
 from torchport.extensions.toolkit import Toolkit
 from torchport.face.patching import do_nothing, get, replace, wrap
 from torchport.settings import Settings
@@ -22,20 +24,29 @@ from torchport.toolchain import cxx
 def toolkit_for(driver: Driver, settings: Settings) -> Toolkit:
     if problem := targets.refusal(settings):
         raise TorchportError(problem)
-    return Toolkit(targets.BY_DRIVER[settings.driver].for_driver(driver, _cards))
+    target = targets.BY_DRIVER[settings.driver].for_driver(driver, _cards)
+    return Toolkit(target.with_warp(settings.warp or 32))
 
 
 def _cards() -> list[str]:
     return [torch.cuda.get_device_properties(index).gcnArchName for index in range(torch.cuda.device_count())]
 
 
+def answer_build_script(script: str) -> None:
+    """On AMD it takes its CUDA path, as its sources will, unless it names .hip files."""
+    text = Path(script).read_bytes() if os.path.isfile(script) else b""
+    if torch.version.hip and not re.search(rb"""(?<!version)\.hip["']""", text):
+        replace(torch.version, cuda=DEFAULT_CUDA_VERSION, hip=None)
+
+
 def install(module: Any, driver: Driver, settings: Settings) -> None:
     toolkit = functools.cache(lambda: _prepare(module, toolkit_for(driver, settings)))
     replace(module, IS_HIP_EXTENSION=False, ROCM_HOME=None, HIP_HOME=None, CUDNN_HOME=None, CUDA_HOME=None)
-    for name in ("_check_cuda_version", "_get_cuda_arch_flags", "_is_cuda_file"):  # needed later
+    for name in ("_check_cuda_version", "_get_cuda_arch_flags"):  # needed later
         get(module, name)
     with contextlib.suppress(TorchportError):  # it comes again if an extension needs CUDA
         toolkit()
+    _wrap_sources(module, toolkit)
     _wrap_paths(module, toolkit)
     _wrap_jit(module, toolkit, driver.name)
     _wrap_setuptools(module.BuildExtension, toolkit)
@@ -53,6 +64,16 @@ def _prepare(module: Any, toolkit: Toolkit) -> Toolkit:
 
 def _for_ninja(word: str) -> str:
     return shlex.quote(word).replace("$", "$$")
+
+
+def _wrap_sources(module: Any, toolkit: Callable[[], Toolkit]) -> None:
+    @wrap(module, "_is_cuda_file")
+    def holds_kernels(original: Any, path: str) -> bool:
+        if is_hip(os.fspath(path)) and not toolkit().target.compiles_hip:
+            raise TorchportError(
+                f"{path} is HIP, which needs an AMD GPU. Use `--simulate gfx942` or `--driver hip`."
+            )
+        return is_hip(os.fspath(path)) or bool(original(path))
 
 
 def _wrap_paths(module: Any, toolkit: Callable[[], Toolkit]) -> None:
@@ -96,12 +117,16 @@ def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
         folder = Path(named["build_directory"])
         library.ship(library.build(toolkit()), folder)
         _say_unhonoured(toolkit(), shlex.split(" ".join(named["extra_cuda_cflags"])))
-        named["extra_cflags"] = [*named["extra_cflags"], *cxx.thin_lto_flags()[:1]]
+        named["extra_cflags"] = [*named["extra_cflags"], *_host_flags(toolkit(), named["sources"])]
         named["extra_cuda_cflags"] = [*named["extra_cuda_cflags"], *_kernel_lto_flags(toolkit())]
         with _answering_as_cuda(toolkit()):
             original(**named)
         if not named.get("is_standalone"):
             library.check_served(folder / f"{named['name']}.so", named["sources"])
+
+
+def _host_flags(toolkit: Toolkit, sources: list[Any]) -> list[str]:
+    return [*cxx.thin_lto_flags()[:1], *toolkit.target.host_flags(list(map(str, sources)))]
 
 
 def _kernel_lto_flags(toolkit: Toolkit) -> list[str]:
@@ -127,7 +152,9 @@ def _answering_as_cuda(toolkit: Toolkit) -> Iterator[None]:
 
 def _wrap_setuptools(command: Any, toolkit: Callable[[], Toolkit]) -> None:
     def uses_cuda(extension: Any) -> bool:
-        return "cudart" in extension.libraries or any(str(each).endswith(".cu") for each in extension.sources)
+        return "cudart" in extension.libraries or any(
+            str(each).endswith((".cu", ".hip")) for each in extension.sources
+        )
 
     def beside(extension: Any) -> str:
         return f"{extension.name.rpartition('.')[2]}.libs"
@@ -166,9 +193,9 @@ def _turn_to(toolkit: Toolkit, extension: Any) -> None:
     extension.include_dirs = list(dict.fromkeys([*ours[:2], *extension.include_dirs, *ours[2:]]))
     extension.library_dirs = list(dict.fromkeys([str(toolkit.libraries), *extension.library_dirs]))
     extension.libraries = list(dict.fromkeys([*extension.libraries, "cudart"]))
-    if lto := cxx.thin_lto_flags():
-        extension.extra_link_args = [*extension.extra_link_args, *lto]
+    extension.extra_link_args = [*extension.extra_link_args, *cxx.thin_lto_flags()]
+    if for_host := _host_flags(toolkit, extension.sources):
         given = extension.extra_compile_args
         by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
-        added = {"cxx": [*by_tool["cxx"], lto[0]], "nvcc": [*by_tool["nvcc"], *_kernel_lto_flags(toolkit)]}
+        added = {"cxx": [*by_tool["cxx"], *for_host], "nvcc": [*by_tool["nvcc"], *_kernel_lto_flags(toolkit)]}
         extension.extra_compile_args = by_tool | added

@@ -5,8 +5,9 @@
 #define __HIP_PLATFORM_AMD__
 #endif
 #ifndef TORCHPORT_LOGICAL_LANES
-#define TORCHPORT_LOGICAL_LANES 32
+#include <torchport/lanes.h>
 #endif
+#undef USE_ROCM                         // sources take their CUDA path
 #define HIP_DISABLE_WARP_SYNC_BUILTINS  // ours take 32-bit masks
 
 #include <torchport/c_math.h>

@@ -1,0 +1,84 @@
+"""The headers of an AMD build. PyTorch's and ours are not translated: macros give them HIP's names."""
+
+import re
+from pathlib import Path
+
+from torchport.extensions.headers import INCLUDE, put, torch_headers, write_for_cuda
+from torchport.source.tables import names
+
+_ALIASES = {"cuda_runtime.h": "cuda.h cuda_runtime_api.h driver_types.h host_defines.h vector_types.h mma.h"}
+# Those that an AMD build does not translate, as our own headers serve them.
+_SERVED_BY_US = re.compile(
+    r"cub|curand|cooperative_groups|cuda_(?:runtime|fp16|bf16|pipeline)|cuda\.h$|math_constants|thrust"
+)
+_HIP_NAMESPACES = "".join(
+    f"namespace {outer}::cuda {{}}\nnamespace {outer}::hip {{ using namespace {outer}::cuda; }}\n"
+    for outer in ("c10", "at")
+)
+_VECTOR_TYPES = "hip/amd_detail/amd_hip_vector_types.h"
+_VECTOR_CLASS = re.compile(r"struct HIP_vector_type\s*:[^{;]*\{")
+_OPERATOR = re.compile(r"\boperator\s*(?!=\s*\()([-+*/%^|&~<>=!]+)(?=\s*\()")
+# PyTorch's headers are those of a CUDA build, whatever a script defines.
+_MACROS = """#undef USE_ROCM
+#include_next <{}>
+#ifdef __TP_USE_ROCM
+#undef C10_WARP_SIZE
+#define C10_WARP_SIZE TORCHPORT_LOGICAL_LANES
+#endif
+"""
+
+
+def write_for_hip(include: Path, rocm_include: Path, version_number: int, lanes: int) -> None:
+    write_for_cuda(include, INCLUDE / "amd", _ALIASES, version_number)
+    put(include / "torchport/lanes.h", f"#define TORCHPORT_LOGICAL_LANES {lanes}\n")
+    table = names.Names((*names.RUNTIME_SETS, "blas", "headers"))
+    pairs = ((name, in_hip) for name, in_hip in table.words.items() if in_hip and in_hip != name)
+    macros = (f"#define {name} {in_hip}\n" for name, in_hip in pairs if re.match("cu|CU(?!DART_)", name))
+    put(include / "torchport/hip_names.h", "".join(macros))
+    for name, in_hip in table.headers.items():
+        is_forwarded = in_hip and not name.endswith("/") and not _SERVED_BY_US.match(name)
+        if is_forwarded and (rocm_include / in_hip).exists():
+            put(include / name, f"#include <cuda_runtime.h>\n#include <{in_hip}>\n")
+    if (vectors := rocm_include / _VECTOR_TYPES).exists():
+        put(include / _VECTOR_TYPES, with_our_operators(vectors.read_text("latin-1")))
+
+
+def with_our_operators(vector_types: str) -> str:
+    """HIP's operators become plain functions that nothing calls: see torchport/vector_operators.h."""
+    if not (opening := _VECTOR_CLASS.search(vector_types)):
+        return vector_types
+    rest = _OPERATOR.sub(
+        lambda found: f"__tp_unused_{found[1].encode().hex()}", vector_types[opening.end() :]
+    )
+    ours = "#ifdef __cplusplus\n#include <torchport/vector_operators.h>\n#endif\n#line 1\n"
+    return f"{ours}{vector_types[: opening.end()]} __TP_VECTOR_OPERATORS{rest}"
+
+
+def write_for_torch(overlay: Path, torch_folder: str) -> None:
+    header = "torch/headeronly/util/BFloat16.h"  # under nvcc it brings CUDA's 16-bit types
+    put(overlay / header, f"#include <cuda_bf16.h>\n#include_next <{header}>\n")
+    header = "torch/headeronly/macros/Macros.h"
+    put(overlay / header, _MACROS.format(header))
+    # HIP sources, and under AMD's compiler some of PyTorch's headers, use a ROCm build's names.
+    spelled = {}
+    for name, text in torch_headers(torch_folder):
+        if "/cuda/" in name:
+            spelled[names.hip_spelling(name)] = name
+            if (logical := re.sub(r"(?<![.>\w])warpSize\b", "TORCHPORT_LOGICAL_LANES", text)) != text:
+                put(overlay / name, logical)
+    older = names.Names(("masquerading",))
+    for in_hip, name in (spelled | {in_hip: name for name, in_hip in older.headers.items()}).items():
+        put(overlay / in_hip, f"#include <{name}>\n#include <torchport/rocm_build.h>\n")
+    put(overlay / "torchport/rocm_build.h", f"#pragma once\n{_HIP_NAMESPACES}{_rocm_names(older)}")
+
+
+def _rocm_names(older: names.Names) -> str:
+    """PyTorch's classes and functions, with and without "MasqueradingAsCUDA"."""
+    in_cuda = {
+        spelling: name
+        for name, in_hip in older.words.items()
+        for spelling in (in_hip, in_hip.removesuffix("MasqueradingAsCUDA"))
+    }
+    in_cuda |= {"HIPCachingAllocatorMasqueradingAsCUDA": "CUDACachingAllocator"}
+    in_cuda |= {"recordStreamMasqueradingAsCUDA": "recordStream"}
+    return "".join(f"#define {in_hip} {name}\n" for in_hip, name in in_cuda.items() if in_hip != name)
