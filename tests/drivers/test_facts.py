@@ -75,6 +75,7 @@ def test_capabilities_are_known_without_the_hardware():
 
     assert having("runs_kernels") == {"cuda", "hip", "opencl"}
     assert drivers.capabilities(Settings("host", discrete=True)).runs_kernels
-    for fact in ("runs_nvidia_binaries", "runs_triton", "seen_by_nvidia_tools", "can_overlay"):
+    assert having("runs_triton") == {"cuda", "hip"}
+    for fact in ("runs_nvidia_binaries", "seen_by_nvidia_tools", "can_overlay"):
         assert having(fact) == {"cuda"}
     assert [name for name in DRIVERS if drivers.is_virtual(Settings(name))] == ["host"]

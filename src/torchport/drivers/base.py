@@ -1,7 +1,7 @@
 """The Python half of a driver: finding its libraries, and compiling kernels for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from torchport.drivers.capabilities import Capabilities
 from torchport.drivers.nccl import Installation
 from torchport.drivers.platforms import CUDA, Platform
 from torchport.drivers.tuning import Tuning
+from torchport.drivers.writes import Span, Watch
 
 Properties = Mapping[str, int | str]
 
@@ -57,6 +58,10 @@ class Driver(ABC):
 
     def collectives(self) -> Installation | None:
         """Of a library with NCCL's API, if the vendor has one. Such a driver has graphs of its own."""
+        return None
+
+    def watch_writes(self, spans: Iterable[Span]) -> Watch | None:
+        """For --check, before a kernel that is not ours. None if what it writes cannot be seen."""
         return None
 
     def probe(self) -> None:  # noqa: B027

@@ -11,6 +11,7 @@ class Capabilities:
     # By routine, the library that is tried before the shared kernels, if it is installed.
     libraries: Mapping[str, str] = field(default_factory=dict)
     is_virtual: bool = False  # it stands for the card of a profile
+    is_simulated: bool = False  # its machine code runs on the CPU, so its times say nothing
     runs_triton: bool = False  # Triton compiles for it and launches on it by itself
     seen_by_nvidia_tools: bool = False  # NVML counts its cards; CUPTI and cudart know its kernels and graphs
     can_overlay: bool = False  # its kernels can run inside a vendor's build of PyTorch

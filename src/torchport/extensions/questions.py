@@ -3,10 +3,13 @@
 import ctypes
 import functools
 import os
+import struct
+import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from torchport.drivers.platforms import Platform
+from torchport.drivers.base import Driver
+from torchport.drivers.writes import Watch
 from torchport.errors import TorchportError, say, say_once
 from torchport.findings import Finding, Severity
 from torchport.report.recorder import Recorder
@@ -14,6 +17,7 @@ from torchport.runtime.locator import Locator
 from torchport.settings import Settings
 
 _ANSWER_BYTES = 8192
+_MOST_SPANS = _ANSWER_BYTES // 32
 _ASK = ctypes.CFUNCTYPE(
     None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64, ctypes.c_void_p
 )
@@ -28,10 +32,12 @@ class Devices(Protocol):
 
 class Answers:
     def __init__(
-        self, devices: Devices, platform: Platform, settings: Settings, recorder: Recorder, locator: Locator
+        self, devices: Devices, driver: Driver, settings: Settings, recorder: Recorder, locator: Locator
     ) -> None:
         self._devices = devices
-        self._platform = platform
+        self._driver = driver
+        self._platform = driver.platform
+        self._watches: dict[int, Watch] = {}  # by thread
         self._settings = settings
         self._recorder = recorder
         self._reported: set[tuple[str, str, int, Severity]] = set()
@@ -45,6 +51,9 @@ class Answers:
             "checked twin": _instrumented_build,  # released extensions ask in these words
             "line at": _line_at,
             "function at": lambda library, offset: _functions_of(library).get(offset),
+            "parameter sizes": lambda text, number: _parameter_sizes(*text.split("\0")),
+            "watch writes": self._watch_writes,
+            "written": self._written,
         }
 
     def callback(self) -> Any:
@@ -70,6 +79,15 @@ class Answers:
             return self._platform.max_threads_along_axis
         return getattr(card, name)
 
+    def _watch_writes(self, packed: str, number: int) -> str:
+        if watch := self._driver.watch_writes(struct.iter_unpack("QQ", os.fsencode(packed))):
+            self._watches[threading.get_ident()] = watch
+        return "yes" if watch else ""
+
+    def _written(self, text: str, number: int) -> str:
+        spans = self._watches.pop(threading.get_ident()).written()
+        return " ".join(f"{address} {size}" for address, size in spans[:_MOST_SPANS])
+
     def _report(
         self, severity: Severity, rule: str, place: str, other: str, kernel: str, message: str
     ) -> None:
@@ -79,6 +97,19 @@ class Answers:
             self._reported.add((*key, severity))
             text = f"{kernel} {message.replace('{}', f'{os.path.abspath(other_file)}:{other_line}')}"
             self._recorder.add_finding(Finding(rule, severity, key[1], key[2], text))
+
+
+@functools.cache
+def _parameter_sizes(library: str, kernel: str) -> str:
+    from torchport.extensions import code_objects
+
+    try:
+        return " ".join(map(str, code_objects.parameter_sizes(library)[kernel]))
+    except KeyError:
+        say_once(f"warning: {library} does not describe the kernel {kernel}, which goes unchecked")
+    except (TorchportError, OSError) as error:
+        say_once(f"warning: {error}")
+    return ""
 
 
 def _instrumented_build(text: str, number: int) -> object:

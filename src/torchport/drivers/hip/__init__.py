@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from torchport.drivers import hardware, platforms
@@ -14,6 +15,7 @@ from torchport.drivers.hip.tuning import TUNINGS
 from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
+from torchport.drivers.writes import Span, Watch
 from torchport.errors import TorchportError, say_once
 from torchport.settings import Settings
 from torchport.toolchain import cache
@@ -67,6 +69,11 @@ class HipDriver(Driver):
     def collectives(self) -> Installation:
         library = self._rocm.library("rccl")
         return Installation("RCCL", str(library) if library else None, "Install ROCm's package `rccl`.")
+
+    def watch_writes(self, spans: Iterable[Span]) -> Watch | None:
+        if not self.capabilities.is_simulated:
+            return None
+        return Watch(spans, rocm.load(self._rocm.runtime).hipDeviceSynchronize)
 
     def probe(self) -> None:
         self._architectures()
@@ -156,7 +163,8 @@ def _diagnosis() -> str:
 def capabilities(settings: Settings) -> Capabilities:
     libraries = {"gemm": "hipBLAS", "convolution": "MIOpen", "batch_norm": "MIOpen"}
     libraries |= {"fft": "hipFFT", "sparse": "hipSPARSE", "triangular_solve": "hipBLAS"}
-    return Capabilities(libraries=libraries | dict.fromkeys(("factoring", "spectrum"), "hipSOLVER"))
+    libraries |= dict.fromkeys(("factoring", "spectrum"), "hipSOLVER")
+    return Capabilities(libraries=libraries, runs_triton=True)
 
 
 open_driver = HipDriver

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "runtime/bridge.h"
@@ -26,11 +27,18 @@ cudaError_t after_waiting(int code);  // a wait is where a fault comes to light
 inline void* queue_of(cudaStream_t stream) { return uintptr_t(stream) <= 2 ? nullptr : stream; }
 
 // Gives `run(queue)` to a stream. It is kept if a graph is capturing.
+// `run(queue, touches)` may add what it learns by running.
 template <class Run>
 int submit_work(tp::bridge::Work work, cudaStream_t stream, std::vector<Touch> touches, Run run) {
   using State = std::pair<Run, std::vector<Touch>>;
   work.state = new State(std::move(run), std::move(touches));
-  work.run = [](void* state, void* queue) { static_cast<State*>(state)->first(cudaStream_t(queue)); };
+  work.run = [](void* state, void* queue) {
+    auto& [run, touches] = *static_cast<State*>(state);
+    if constexpr (std::is_invocable_v<Run, cudaStream_t>)
+      run(cudaStream_t(queue));
+    else
+      run(cudaStream_t(queue), touches);
+  };
   work.footprint = [](void* state, const Touch** touches) {
     *touches = static_cast<State*>(state)->second.data();
     return static_cast<State*>(state)->second.size();

@@ -30,7 +30,7 @@ def install(native: Native, driver: Driver, settings: Settings, recorder: Record
     recorder.count_extension_launches(shim.torchport_take_extension_launches)
     tie = ctypes.CDLL(os.fspath(library.driver_library(driver.name)), ctypes.RTLD_GLOBAL)
     table = ctypes.c_void_p.in_dll(tie, library.driver_symbol(driver.name))
-    answers = Answers(torch.cuda, driver.platform, settings, recorder, locator)
+    answers = Answers(torch.cuda, driver, settings, recorder, locator)
     table.value = shim.torchport_open_bridge(answers.callback())
     if targets.BY_DRIVER[settings.driver].is_exported_at_start:
         cpp_extension.toolkit_for(driver, settings).export()

@@ -4,10 +4,12 @@ import importlib.util
 import os
 from types import ModuleType
 
+import torch
+
 from torchport.dispatch import naming
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
-from torchport.face.compile import paths, trees
+from torchport.face.compile import paths, trees, triton_amd
 from torchport.face.features import Feature
 from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
@@ -37,6 +39,11 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             capturing.install_after_import(
                 trees_module, lambda module: paths.guard_captures(module, recorder)
             )
+    if driver.capabilities.runs_triton and torch.version.hip:
+        backend = "triton.backends.amd.driver"
+        triton = Feature("Triton kernels", f"{backend}:HIPLauncher.__init__", package="triton")
+        part = triton.part("foreign_launch")
+        triton.install_after_import(backend, lambda module: triton_amd.install(module, driver, part, checks))
     # Without NumPy, asking for Triton's interpreter would fail its import.
     if not driver.capabilities.runs_triton and importlib.util.find_spec("numpy"):
         os.environ["TRITON_INTERPRET"] = "1"

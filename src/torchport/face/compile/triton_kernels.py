@@ -137,7 +137,7 @@ def install(driver: Driver, report: Report | None) -> None:
     interpreter, runtime = (importlib.import_module(f"triton.runtime{part}") for part in (".interpreter", ""))
     launch: Callable[..., None] = unsupported(
         "Triton kernels on this driver, whose memory the interpreter cannot read",
-        "Use `--driver host` without --discrete, or `--driver native`.",
+        "Use `--driver host` without --discrete, `--simulate gfx942` or `--driver native`.",
     )
     if not driver.capabilities.runs_kernels:
         for mending in (triton_numbers, triton_libdevice, triton_language):

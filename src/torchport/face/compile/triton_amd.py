@@ -1,0 +1,66 @@
+"""Triton's own back end for AMD. It compiles and launches by itself, and we note each launch."""
+
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchport.dispatch import naming
+from torchport.dispatch.shim import Native
+from torchport.drivers.base import Driver
+from torchport.drivers.writes import Span
+from torchport.face.patching import replace, wrap
+
+
+def install(backend: ModuleType, driver: Driver, part: Callable[[], Native], checks: bool) -> None:
+    @wrap(backend.HIPUtils, "__init__")
+    def open_runtime(original: Any, self: Any) -> None:
+        torch.cuda.init()  # Triton takes the HIP runtime that is loaded
+        original(self)
+
+    @wrap(backend.HIPLauncher, "__init__")
+    def prepare(original: Any, self: Any, source: Any, metadata: Any) -> None:
+        original(self, source, metadata)
+        self.torchport_name = metadata.name
+        part().make_current()  # Triton loads the kernel next
+
+    @wrap(backend.HIPLauncher, "__call__")
+    def launch(original: Any, self: Any, x: int, y: int, z: int, stream: int, *arguments: object) -> None:
+        tensors = list(_tensors_in(arguments))
+
+        def start() -> list[Span]:
+            is_seen = checks and not torch.cuda.is_current_stream_capturing()
+            watch = driver.watch_writes(map(_span_of, tensors)) if is_seen else None
+            original(self, x, y, z, stream, *arguments)
+            return watch.written() if watch else []
+
+        part().launch(self.torchport_name, stream, start, tensors)
+
+    if driver.capabilities.is_simulated:
+        replace(
+            backend.HIPDriver,
+            get_benchmarker=lambda self: _try_once,
+            get_empty_cache_for_benchmark=lambda self: torch.empty(0, dtype=torch.int, device="cuda"),
+        )
+
+
+def _try_once(call: Callable[[], object], quantiles: list[float]) -> list[float]:
+    """A simulator's times say nothing, so the autotuner takes the first configuration that fits the card."""
+    call()
+    return [0.0] * len(quantiles)
+
+
+def _tensors_in(arguments: tuple[object, ...]) -> Iterator[Tensor]:
+    for each in arguments:
+        if isinstance(each, tuple):
+            yield from _tensors_in(each)
+        # A descriptor or a reinterpreted tensor has one as its base.
+        elif isinstance(tensor := getattr(each, "base", each), Tensor) and naming.is_on_device(tensor):
+            yield tensor
+
+
+def _span_of(tensor: Tensor) -> Span:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.nbytes()
