@@ -27,6 +27,25 @@ def test_the_bandwidth_suite_spills_nothing_on_amd(real_rocm, target):
     assert result["compiled"] >= 15 and result["spill"] == []
 
 
+def test_float_math_stays_in_float_on_amd(runner, real_rocm):
+    """A function that HIP has only for double would take a float too, at a fraction of the speed."""
+    program = """
+        import os
+        from torchport.drivers import hip
+        from torchport.drivers.base import Kernel
+
+        unary = '''exp exp2 expm1 log log2 log10 log1p sqrt rsqrt cbrt sin cos tan asin acos atan
+            sinh cosh tanh asinh acosh atanh erf erfc lgamma tgamma fabs floor ceil trunc rint round'''
+        binary = "pow fmod hypot atan2 copysign nextafter fmin fmax remainder"
+        calls = [*(f"{name}(x)" for name in unary.split()), *(f"{name}(x, x)" for name in binary.split())]
+        checks = "".join(f"static_assert(sizeof({call}) == sizeof x);" for call in [*calls, "fma(x, x, x)"])
+        source = "".join(f"__device__ void check({real} x) {{ {checks} }}" for real in ("float", "double"))
+        hip.open_compiler(os.environ["HIPRTC"]).compile(Kernel("k", source, 0), hip.compiler_flags("gfx1100"))
+    """
+    done = runner.python(runner.write("program.py", program))
+    assert done.returncode == 0, done.stderr
+
+
 # tests/kernels/test_dialect.py has gfx942 in every run.
 @pytest.mark.parametrize(
     "target", [pytest.param(name, marks=long) for name in ("gfx90a", "gfx942", "gfx1100")]

@@ -76,6 +76,7 @@ def test_capabilities_are_known_without_the_hardware():
     assert having("runs_kernels") == {"cuda", "hip", "opencl"}
     assert drivers.capabilities(Settings("host", discrete=True)).runs_kernels
     assert having("runs_triton") == {"cuda", "hip"}
-    for fact in ("runs_nvidia_binaries", "seen_by_nvidia_tools", "can_overlay"):
+    for fact in ("runs_nvidia_binaries", "seen_by_nvidia_tools"):
         assert having(fact) == {"cuda"}
+    assert having("can_overlay") == {"cuda", "hip"} and having("runs_amd_binaries") == {"hip"}
     assert [name for name in DRIVERS if drivers.is_virtual(Settings(name))] == ["host"]

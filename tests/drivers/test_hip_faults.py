@@ -1,15 +1,17 @@
 """Finding ROCm, and what the `hip` driver says when something is wrong with it."""
 
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
+from drivers.mocks import mock_library
 from torchport.drivers import hardware, hip
 from torchport.drivers.base import Kernel
 from torchport.drivers.hip import rocm
 from torchport.errors import TorchportError
-from torchport.session import activation
 from torchport.settings import Settings
 
 PROGRAM = "import torch; print((torch.ones(2, 2, device='cuda') @ torch.ones(2).cuda()).tolist())"
@@ -47,6 +49,54 @@ def test_amds_wheels_are_found(machine, monkeypatch):
     assert rocm.find().library("MIOpen").name == "libMIOpen.so.1"
 
 
+@pytest.mark.parametrize("name", ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.7.1.70100"])
+def test_the_version_is_the_runtimes_own(machine, name):
+    mock_library(
+        machine / "opt/rocm/lib" / name, "int hipRuntimeGetVersion(int* v) { *v = 70125424; return 0; }"
+    )
+    assert rocm.find().version == (7, 1, 25424)
+    assert str(machine) not in Path("/proc/self/maps").read_text()  # asking would start HIP
+
+
+def test_the_version_of_amds_real_runtime(machine, real_rocm):
+    (machine / "opt/rocm/lib").mkdir(parents=True)
+    real = (real_rocm / "lib/libamdhip64.so").resolve()
+    shutil.copy(real, machine / "opt/rocm/lib/libamdhip64.so")
+    for other in real.parent.glob("*.so*"):
+        if "amdhip64" not in other.name:
+            (machine / "opt/rocm/lib" / other.name).symlink_to(other)
+    assert "{}.{}.{}".format(*rocm.find().version) == re.search(r"\.so\.([\d.]+)", real.name)[1]
+
+
+@pytest.mark.parametrize(
+    ("files", "served"),
+    [
+        ("rocblas/library/TensileLibrary_lazy_gfx1100.dat", "gfx1100"),
+        ("rocblas/library/gfx1100/TensileLibrary_lazy_gfx1100.dat", "gfx1100"),
+        ("rocblas/library/gfx90a-xnack-/TensileLibrary_gfx90a.dat", "gfx90a"),
+        ("rocblas/4.4.0/library/TensileLibrary_lazy_gfx1036.dat", "gfx1036"),
+        ("rocblas/library/TensileLibrary_lazy_gfx10-3-generic.dat", "gfx1036"),
+        ("rocblas/library/TensileLibrary_lazy_gfx11-generic.dat", "gfx1100"),
+        ("rocblas/library/TensileLibrary_Type_SS_fallback_gfx1036.hsaco", ""),
+        ("rocblas/library/TensileLibrary.dat", "gfx90a gfx1036 gfx1100"),
+        ("libhipblas.so.3", "gfx90a gfx1036 gfx1100"),  # it keeps them where it was compiled to
+    ],
+)
+def test_the_cards_that_rocblas_has_kernels_for(machine, files, served):
+    folder = machine / "opt/rocm/lib"
+    install(folder, "libamdhip64.so.7", "librocblas.so.5")
+    install((folder / files).parent, Path(files).name)
+    cards = "gfx90a", "gfx1036", "gfx1100"
+    assert [card for card in cards if not rocm.find().lacks_blas_kernels(card)] == served.split()
+
+
+def test_amds_wheels_without_the_package_for_the_card(machine, monkeypatch):
+    install(machine / "site/_rocm_sdk_core/lib", "libamdhip64.so.7")
+    install(machine / "site/_rocm_sdk_libraries/lib", "librocblas.so.5")
+    monkeypatch.syspath_prepend(machine / "site")
+    assert rocm.find().lacks_blas_kernels("gfx1100")
+
+
 def test_a_missing_or_old_rocm(machine, monkeypatch):
     with pytest.raises(TorchportError, match=r"finds no ROCm.*ROCM_PATH"):
         rocm.find()
@@ -64,8 +114,10 @@ def test_a_card_that_does_not_answer(machine, standin, monkeypatch):
     driver = hip.HipDriver(Settings("hip"))
     with pytest.raises(TorchportError, match=r"kfd is missing.*--device /dev/kfd"):
         driver.probe()
+    (machine / "dev/dxg").touch()
+    with pytest.raises(TorchportError, match=r"under WSL.*amdrocm-wsl"):
+        driver.probe()
     (machine / "dev/kfd").touch()
-    assert activation.choose_driver(Settings(check=True)) == "hip"
     with pytest.raises(TorchportError, match="may not support the card"):
         driver.probe()
     monkeypatch.setattr(os, "access", lambda path, mode: False)
@@ -97,14 +149,12 @@ def test_a_failed_compile_shows_the_compilers_words(standin, monkeypatch):
         )
 
 
-def test_rocblas_without_kernels_for_the_card_is_passed_over(runner, standin, tmp_path):
+def test_without_miopen(runner, standin, tmp_path):
     home = shutil.copytree(standin["ROCM_PATH"], tmp_path / "rocm")
-    install(home / "lib", "librocblas.so.4")
-    install(home / "lib/rocblas/library", "TensileLibrary_lazy_gfx90a.dat")
     (home / "lib/libMIOpen.so.1").unlink()
     program = f"{PROGRAM}; print(torch.backends.cudnn.is_available(), torch.backends.cudnn.version())"
     done = runner.run("--driver", "hip", "-c", program, env={"ROCM_PATH": home})
-    assert done.stdout == "[2.0, 2.0]\nFalse None\n" and "rocBLAS has no kernels for gfx942" in done.stderr
+    assert done.stdout == "[2.0, 2.0]\nFalse None\n", done.stderr
 
 
 def test_it_answers_as_a_rocm_build(runner, standin):

@@ -16,7 +16,7 @@ ROCM = (
 )
 CUDA = ("bin/nvcc", "include/cuda.h", "lib64/libnvrtc.so.99")
 ROCM_PLACES = [
-    *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "site/_rocm_sdk_core", "prefix", "loader", "tools"),
+    *("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "prefix", "loader", "tools"),
     *("opt/rocm", "opt/rocm-6.4.1", "data/torchport/amd", "data/torchport/rocm", "usr"),
 ]
 CUDA_PLACES = ["CUDA_HOME", "CUDA_PATH", "tools", "usr/local/cuda", "site/nvidia/cu13"]
@@ -56,6 +56,16 @@ def test_rocms_runtime_and_compiler_are_found_together(install):
     for place in reversed(ROCM_PLACES):
         home = install(place, *ROCM, "bin/hipcc")
         assert rocm.find().runtime.parents[1] == rocm.find_compiler() == home
+
+
+def test_amds_wheels_compile_with_the_one_that_has_thrust(install):
+    core = install("site/_rocm_sdk_core", *ROCM)
+    with pytest.raises(TorchportError, match=r"rocm\[devel\].*rocm-sdk init"):
+        rocm.find_compiler(rocm.find().home)
+    install("opt/rocm", *ROCM)
+    devel = install("site/_rocm_sdk_devel", *ROCM, "include/thrust/complex.h")
+    assert rocm.find().runtime.parents[1] == core
+    assert rocm.find_compiler() == rocm.find_compiler(rocm.find().home) == devel
 
 
 def test_the_newest_of_several_compilers(install):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchport.dispatch import dtypes, releases, shim, traits
+from torchport.dispatch import dtypes, naming, releases, shim, traits
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
@@ -73,11 +73,20 @@ def make_planner(
             library = driver.capabilities.libraries[routine]
             say_once(f"warning: {library} is not installed, so slower routes do its work. {remedy}.")
 
+    def prepare(device: int, problem: problems.Problem) -> Any:
+        try:
+            return native.prepare_routine(device, problem)
+        except torch.OutOfMemoryError:  # the library tries its algorithms on memory of its own
+            if not native.any_capture_under_way():
+                naming.device_module().empty_cache()
+        return native.prepare_routine(device, problem)
+
     @functools.cache
     def target_of(device: int) -> Target:
         properties = driver.describe(device, native.driver_properties(device))
         shares_memory = not driver.capabilities.runs_kernels
-        return Target(device, properties, driver.tuning(properties), native, compile, shares_memory, announce)
+        tuning = driver.tuning(properties)
+        return Target(device, properties, tuning, native, compile, shares_memory, announce, prepare)
 
     return Planner(target_of, screen)
 

@@ -16,6 +16,7 @@ from torchport.toolchain import cxx
 
 OLDEST, NEWEST = (2, 11), (2, 16)
 SUPPORTED = "torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
+IS_ROCM_BUILD = bool(torch.version.hip)  # read before a driver answers for it
 _REQUIREMENT = "torch>={}.{},<{}.{}".format(*OLDEST, NEWEST[0], NEWEST[1] + 1)
 
 

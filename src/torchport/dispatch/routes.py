@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import torch
 
-from torchport.dispatch import composites, planned, traits
+from torchport.dispatch import composites, planned, releases, traits
 from torchport.dispatch.composites import binding
 from torchport.dispatch.composites.registry import COMPOSITES, Composite
 from torchport.drivers.capabilities import Capabilities
@@ -75,11 +75,15 @@ _LIBRARYS_OWN = Routes(Last.OWN, "the kernel that its library brings")
 _GPU_ONLY = Routes(
     Last.REFUSAL, "only a vendor's build of PyTorch has a kernel for it. Use `--driver native` on a real GPU."
 )
-_PREBUILT = Routes(
-    Last.REFUSAL,
-    "its only kernel was compiled for NVIDIA GPUs, and a foreign CUDA library cannot use virtual GPU "
-    "memory. Run on a real GPU.",
+_FOR_AMD = (
+    "its only kernel was compiled for AMD GPUs and PyTorch's own runtime. Use `--driver overlay` on an AMD "
+    "GPU, or build the package from its source under `torchport run`."
 )
+_FOR_NVIDIA = (
+    "its only kernel was compiled for NVIDIA GPUs, and a foreign CUDA library cannot use virtual GPU "
+    "memory. Run on a real GPU."
+)
+_PREBUILT = Routes(Last.REFUSAL, _FOR_AMD if releases.IS_ROCM_BUILD else _FOR_NVIDIA)
 _CPU_ONLY = Routes(
     Last.REFUSAL,
     "PyTorch has it for the CPU alone, so it fails on a real GPU too. Move the tensor with .cpu().",
@@ -124,7 +128,8 @@ def of_libraries(capabilities: Capabilities) -> Iterator[tuple[str, Routes]]:
         elif any(has_kernel(op, key) for key in _COMPOSITE_KEYS):
             yield op, _PARTS
         else:
-            yield op, _LIBRARYS_OWN if capabilities.runs_nvidia_binaries else _PREBUILT
+            can_run = capabilities.runs_nvidia_binaries and not releases.IS_ROCM_BUILD
+            yield op, _LIBRARYS_OWN if can_run else _PREBUILT
 
 
 def of_private(op: str) -> Routes:

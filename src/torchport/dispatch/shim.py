@@ -36,15 +36,12 @@ def torch_build() -> TorchBuild:
         raise TorchportError(
             f"torch {version} is too old: torchport needs {SUPPORTED}. Run `pip install -U torch`."
         )
-    if torch.version.hip:
-        raise TorchportError(
-            f"torch {version} is a ROCm build, which torchport can only leave alone. Use `--driver native`, "
-            "or install PyTorch's CPU or CUDA build."
-        )
     if releases.installed() > releases.NEWEST:
         say(f"warning: torch {version} is newer than those tested ({SUPPORTED}); trying it anyway")
     identity = f"{version} {torch.version.git_version} {torch.version.cuda}"
-    return TorchBuild(Path(torch.__file__).parent, version, identity)
+    # In a ROCm build, CUDAHooksInterface has more virtual functions, and the later ones move.
+    flags = ("-DUSE_ROCM",) if torch.version.hip else ()
+    return TorchBuild(Path(torch.__file__).parent, version, identity, flags)
 
 
 def load(build: TorchBuild, driver: Driver) -> Native:

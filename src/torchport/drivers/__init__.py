@@ -8,7 +8,7 @@ from torchport.drivers.capabilities import Capabilities
 from torchport.errors import TorchportError
 from torchport.settings import DRIVERS, Settings
 
-# `auto` has yet to choose, `native` leaves PyTorch alone, and `overlay` is served by `cuda`.
+# `auto` has yet to choose, `native` leaves PyTorch alone, and `overlay` is served by `cuda` or `hip`.
 AVAILABLE = tuple(name for name in DRIVERS if name not in ("auto", "native", "overlay"))
 
 
@@ -29,8 +29,15 @@ def is_virtual(settings: Settings) -> bool:
     return settings.driver in AVAILABLE and capabilities(settings).is_virtual
 
 
+def _beneath_overlay() -> str:
+    """The driver of the runtime that the installed PyTorch uses."""
+    from torchport.drivers.hip import torch_build
+
+    return "hip" if torch_build.c10_library() else "cuda"
+
+
 def _module(settings: Settings) -> ModuleType:
-    name = "cuda" if settings.driver == "overlay" else settings.driver
+    name = _beneath_overlay() if settings.driver == "overlay" else settings.driver
     if name not in AVAILABLE:
         raise TorchportError(
             f"this release has no `{settings.driver}` driver yet. Use `--driver native` with a vendor's "

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 class Capabilities:
     runs_kernels: bool = True  # if not, PyTorch's CPU kernels run in its memory
     runs_nvidia_binaries: bool = False  # libraries that were compiled for NVIDIA GPUs work on its memory
+    runs_amd_binaries: bool = False  # and those for AMD's
     # By routine, the library that is tried before the shared kernels, if it is installed.
     libraries: Mapping[str, str] = field(default_factory=dict)
     is_virtual: bool = False  # it stands for the card of a profile

@@ -73,6 +73,7 @@ class Driver {
   virtual c10::ArrayRef<Provider> providers() { return {}; }
   // Lets this thread call the vendor's libraries for `device`.
   virtual void make_current(int /*device*/) {}
+  virtual bool may_create_handles() { return true; }  // now: see Note [Handles and captures]
 
   // Without graphs of its own, a driver gets the recorded launches again at each replay.
   virtual bool has_graphs() { return false; }

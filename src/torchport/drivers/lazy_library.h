@@ -2,7 +2,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
+#include "drivers/handles.h"
 #include "drivers/library.h"
 
 // Calls the function `name`, which some header has declared, and throws unless it answers 0.
@@ -26,8 +28,19 @@ class LazyLibrary {
  public:
   // `create` and `set_stream` name the functions that make a handle, if the library has handles.
   LazyLibrary(Driver& driver, const char* title, std::string path, const char* create = nullptr,
-              const char* set_stream = nullptr)
-      : driver_(driver), title_(title), path_(std::move(path)), create_(create), set_stream_(set_stream) {}
+              const char* set_stream = nullptr, void (*set_up)(LazyLibrary&, void* handle) = nullptr)
+      : driver_(driver), title_(title), path_(std::move(path)) {
+    const auto make = [=, this] {
+      void* handle;
+      call<int(void**)>(create, &handle);
+      if (set_up) set_up(*this, handle);
+      return handle;
+    };
+    const auto bind = [=, this](void* handle, Queue queue) {
+      call<int(void*, void*)>(set_stream, handle, queue.handle);
+    };
+    if (create) handles_.emplace(driver, title, make, bind);
+  }
 
   Driver& driver() { return driver_; }
   bool has(const char* name) { return dlsym(loaded(), name); }
@@ -43,19 +56,15 @@ class LazyLibrary {
     call<Function>(family.names[2 * c10::isComplexType(dtype) + is_wide], arguments...);
   }
 
-  // Runs `work(handle)` while no other thread is in the library. A handle owns device memory, and work on
-  // two queues may overlap, so each queue has its own.
+  // Runs `work(handle)` while no other thread is in the library.
   void on(Queue queue, const auto& work) {
     std::lock_guard lock(mutex_);
     driver_.make_current(queue.device);
-    void*& handle = handles_[{queue.device, queue.handle}];
-    if (!handle && create_) {
-      void* made;
-      call<int(void**)>(create_, &made);
-      call<int(void*, void*)>(set_stream_, made, queue.handle);
-      handle = made;
-    }
-    work(handle);
+    work(handles_ ? handles_->of(queue) : nullptr);
+  }
+  void before_capture(int device) {
+    std::lock_guard lock(mutex_);
+    if (handles_) handles_->stock(device);
   }
 
   // `work(handle, pointers, workspace)` is what the routine does.
@@ -84,11 +93,10 @@ class LazyLibrary {
   Driver& driver_;
   const char* const title_;
   const std::string path_;
-  const char *const create_, *const set_stream_;
   std::once_flag loading_;
   void* library_ = nullptr;
   std::mutex mutex_;
-  std::map<std::pair<int, void*>, void*> handles_;
+  std::optional<Handles> handles_;
 };
 
 using Pointers = c10::ArrayRef<void*>;

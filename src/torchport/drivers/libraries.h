@@ -29,8 +29,9 @@ struct Gemm {
   bool allow_16_bit_sums;  // of the partial results, where the library splits k
   bool float_result;       // c is Float although the factors have 16 bits
   bool has_bias;           // m values of `dtype`, added to each column; only with one batch
+  bool deterministic;      // it may not add with atomics
   TP_FIELDS(Gemm, dtype, batches, m, n, k, a, b, c, alpha, beta, allow_tf32, allow_16_bit_sums, float_result,
-            has_bias)
+            has_bias, deterministic)
 };
 
 TP_ENUM(Scaling, kNone, kWhole, kRows, kBlocksOfRows, kSquareBlocks)  // a block's edge is 128

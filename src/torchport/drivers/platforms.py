@@ -16,7 +16,9 @@ class Platform(ABC):
     test_environment: ClassVar[Mapping[str, str]] = {}  # what tells PyTorch's test library of it
 
     @abstractmethod
-    def torch_version(self, version: str, wheel_cuda: str | None) -> dict[str, str | None]:
+    def torch_version(
+        self, version: str, wheel_cuda: str | None, wheel_hip: str | None
+    ) -> dict[str, str | None]:
         """The fields of torch.version."""
 
     @abstractmethod
@@ -38,9 +40,11 @@ class _Cuda(Platform):
     has_nvml = True
     max_threads_along_axis = 1 << 41
 
-    def torch_version(self, version: str, wheel_cuda: str | None) -> dict[str, str | None]:
+    def torch_version(
+        self, version: str, wheel_cuda: str | None, wheel_hip: str | None
+    ) -> dict[str, str | None]:
         # A CUDA wheel keeps its version, which torchvision compares with its own.
-        return {"cuda": version} if wheel_cuda is None else {}
+        return {"cuda": wheel_cuda or version, "hip": None, "rocm": None}
 
     def dnn_number(self, major: int, minor: int, patch: int) -> int:
         return major * 10_000 + minor * 100 + patch
@@ -59,7 +63,11 @@ class _Hip(Platform):
     max_threads_along_axis = (1 << 32) - 1
     test_environment: ClassVar[Mapping[str, str]] = {"PYTORCH_TEST_WITH_ROCM": "1"}
 
-    def torch_version(self, version: str, wheel_cuda: str | None) -> dict[str, str | None]:
+    def torch_version(
+        self, version: str, wheel_cuda: str | None, wheel_hip: str | None
+    ) -> dict[str, str | None]:
+        if wheel_hip:
+            return {}
         release = ".".join(version.split(".")[:2])
         return {"hip": version, "rocm": f"{release}.0", "cuda": None}
 

@@ -32,19 +32,30 @@ struct Provider {
   const char* name;  // the library's, for the report
   const char* kind;  // the name of the problem's struct
   std::function<std::unique_ptr<Routine>(int device, const void* problem)> prepare;
+  std::function<void(int device)> before_capture;  // the library's, if any: see Note [Handles and captures]
 };
 using Providers = std::vector<Provider>;
 
 template <class Problem>
 constexpr const char* kind_of = names_of(static_cast<Problem*>(nullptr)).type;
 
+template <class Library>
+std::function<void(int)> before_capture_of(std::shared_ptr<Library> library) {
+  if constexpr (requires { library->before_capture(0); })
+    return [=](int device) { library->before_capture(device); };
+  return {};
+}
+
 // `prepare` answers null for a problem that the library does not take. The next provider is then asked.
+// If it throws OutOfMemoryError, the allocator gives up the memory that it keeps and it is asked once more.
 template <class Library, class Problem>
 Provider provider(const char* name, std::shared_ptr<Library> library,
                   std::unique_ptr<Routine> (Library::*prepare)(int device, const Problem&)) {
-  return {name, kind_of<Problem>, [=](int device, const void* problem) {
+  return {name, kind_of<Problem>,
+          [=](int device, const void* problem) {
             return (*library.*prepare)(device, *static_cast<const Problem*>(problem));
-          }};
+          },
+          before_capture_of(library)};
 }
 
 // For a library that prepares nothing and keeps its own workspace, as a BLAS does. It has
@@ -73,10 +84,12 @@ Provider direct_provider(const char* name, std::shared_ptr<Library> library) {
     Problem problem;
   };
   return {
-      name, kind_of<Problem>, [=](int, const void* given) {
+      name, kind_of<Problem>,
+      [=](int, const void* given) {
         const Problem& problem = *static_cast<const Problem*>(given);
         return std::unique_ptr<Routine>(library->takes(problem) ? new Direct(*library, problem) : nullptr);
-      }};
+      },
+      before_capture_of(library)};
 }
 
 }  // namespace tp

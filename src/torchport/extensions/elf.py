@@ -8,6 +8,7 @@ from typing import BinaryIO
 _ELF_64_LITTLE = b"\x7fELF\x02\x01"
 _SECTION = struct.Struct("<I20xQQ24x")  # name, offset, size
 _CUDA_LIBRARIES = (b"libcudart.so", b"libc10_cuda.so", b"libcuda.so")
+_HIP_LIBRARIES = (b"libamdhip64.so", b"libc10_hip.so")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Library:
     links_torch: bool = False
     uses_cuda: bool = False
     built_by_us: bool = False
+    uses_hip: bool = False
 
 
 def inspect_library(path: str | os.PathLike[str]) -> Library:
@@ -42,4 +44,5 @@ def _inspect(file: BinaryIO) -> Library:
         links_torch=b"libtorch" in strings or b"libc10" in strings,
         uses_cuda=b".nv_fatbin" in by_name or any(name in strings for name in _CUDA_LIBRARIES),
         built_by_us=b"libtorchport-" in strings,
+        uses_hip=b".hip_fatbin" in by_name or any(name in strings for name in _HIP_LIBRARIES),
     )

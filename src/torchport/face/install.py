@@ -65,7 +65,9 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     planned.start(native, driver, settings)
     router = Router(native, driver.capabilities, card.rules_of(profile, settings.devices))
     router.install(distributed.install(driver, recorder, settings.check))
-    foreign.install(router, is_virtual=not driver.capabilities.runs_nvidia_binaries)
+    foreign.install(
+        router, not driver.capabilities.runs_nvidia_binaries, driver.capabilities.runs_amd_binaries
+    )
     if not driver.capabilities.runs_nvidia_binaries:
         bitsandbytes.install(router, shares_memory=not driver.capabilities.runs_kernels)
     extensions.install(native, driver, settings, recorder, locator)

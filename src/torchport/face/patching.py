@@ -20,10 +20,11 @@ from typing import Any, NoReturn
 import torch
 
 from torchport.dispatch import naming
-from torchport.dispatch.releases import ChangedError
+from torchport.dispatch.releases import IS_ROCM_BUILD, ChangedError
 
 ABSENT: Any = object()
-_BUILT_FOR = {"cuda": torch.backends.cuda.is_built(), "xpu": torch.xpu._is_compiled()}  # before any patch
+# Before any patch. A ROCm build has only some of a CUDA build's names, so it is taken as a CPU build is.
+_BUILT_FOR = {"cuda": torch.backends.cuda.is_built() and not IS_ROCM_BUILD, "xpu": torch.xpu._is_compiled()}
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Gemm(NamedTuple):
     allow_16_bit_sums: bool = True
     float_result: bool = False
     has_bias: bool = False
+    deterministic: bool = False
 
 
 class Scaling(Enum):

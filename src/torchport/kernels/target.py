@@ -35,6 +35,7 @@ class Target:
         compile: Callable[[Kernel, Properties], bytes],
         shares_memory: bool = False,
         announce: Callable[[str], None] = lambda routine: None,
+        prepare: Callable[[int, Problem], PreparedRoutine | None] | None = None,
     ) -> None:
         self.tuning = tuning
         self.shares_memory = shares_memory  # with the CPU, whose own kernels then serve most operators
@@ -50,6 +51,7 @@ class Target:
         self._properties = properties
         self._services = services
         self._compile = compile
+        self._prepare = prepare or services.prepare_routine
         self._announce = announce  # that a routine's library is missing, if it is
         self._loaded: dict[tuple[str, str], int] = {}
 
@@ -64,7 +66,7 @@ class Target:
 
     def routine(self, problem: Problem) -> PreparedRoutine | None:
         """From the first of the driver's providers that takes the problem."""
-        found = self._services.prepare_routine(self._device, problem)
+        found = self._prepare(self._device, problem)
         if not found:
             self._announce(routine_name(type(problem).__name__))
         return found

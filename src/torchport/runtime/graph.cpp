@@ -12,6 +12,16 @@ std::string not_permitted(const char* caller) {
                   " needs the CPU to wait for the device. Move it out of the capture");
 }
 
+bool is_joined(const Stream& origin, const Stream& side) {
+  return origin.capture_point.clock.at(side.slot) >= side.capture_point.clock.at(side.slot);
+}
+
+void join_in_driver(const Stream& origin, const Stream& side) {
+  const Event end(side.device(), /*timing=*/false);
+  driver().record(side.queue, end.handle(), false);
+  driver().wait(origin.queue, end.handle(), false);
+}
+
 }  // namespace
 
 Graph::~Graph() {
@@ -46,7 +56,12 @@ void Graph::begin_capture(PoolId pool, CaptureMode mode) {
 }
 
 void Graph::stop_capturing() {
-  if (driver().has_graphs()) driver_graph_ = driver().end_capture(origin_->queue);
+  if (driver().has_graphs()) {
+    // HIP refuses to end a capture that has unjoined work, and goes on capturing.
+    for (Stream* side : streams_)
+      if (!is_joined(*origin_, *side)) release_quietly([&] { join_in_driver(*origin_, *side); });
+    driver_graph_ = driver().end_capture(origin_->queue);
+  }
   for (Stream* stream : std::exchange(streams_, {})) {
     stream->capture = nullptr;
     stream->capture_point = {};
@@ -63,9 +78,8 @@ void Graph::end_capture() {
     TORCH_CHECK(&current_stream(device()) == origin_, "Capture must end on the same stream it began on.");
     const bool wrong_thread =
         mode_ != CaptureMode::kRelaxed && capturing_thread_ != std::this_thread::get_id();
-    const bool unjoined = std::ranges::any_of(streams_, [&](const Stream* stream) {
-      return origin_->capture_point.clock.at(stream->slot) < stream->capture_point.clock.at(stream->slot);
-    });
+    const bool unjoined =
+        !std::ranges::all_of(streams_, [&](auto* side) { return is_joined(*origin_, *side); });
     stop_capturing();
     if (wrong_thread)
       fail(Failure::kCaptureWrongThread,

@@ -7,7 +7,8 @@ import sys
 import traceback
 
 from torchport import drivers
-from torchport.drivers import cuda, hip, opencl
+from torchport.drivers import cuda, opencl
+from torchport.drivers.hip import gpus as amd_gpus
 from torchport.errors import TorchportError, say
 from torchport.findings import Finding
 from torchport.report.recorder import Recorder
@@ -108,13 +109,16 @@ def choose_driver(settings: Settings) -> str:
         if settings.face == "xpu":
             if sys.modules["torch"].xpu.is_available():
                 return "native"
-        elif (has_nvidia or hip.has_hardware()) and vendor_build_works(nvidia_major):
+        elif (has_nvidia or amd_gpus.has_node()) and vendor_build_works(nvidia_major):
             return "native"
     if has_nvidia:
         return "cuda"
-    if hip.has_hardware():
+    if amd_gpus.has_discrete():  # whether or not ROCm works
         return "hip"
-    if opencl.has_gpu():
+    has_arc = opencl.has_discrete_intel_gpu() and opencl.has_gpu()
+    if not has_arc and amd_gpus.has_working():
+        return "hip"
+    if has_arc or opencl.has_gpu():
         return "opencl"
     # Nearly every laptop has an integrated GPU that nobody means to compute on.
     if opencl.has_discrete_intel_gpu() and (trouble := opencl.unusable_intel_gpu()):
@@ -126,7 +130,7 @@ def _announcement(settings: Settings) -> str:
     running = "running on a virtual GPU (the host driver), at CPU speed"
     if settings.describes_virtual_gpu:
         return running
-    trouble = opencl.unusable_intel_gpu()
+    trouble = opencl.unusable_intel_gpu() or amd_gpus.unused()
     return f"{running}, because {trouble}" if trouble else f"no GPU found; {running}"
 
 

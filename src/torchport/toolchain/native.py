@@ -43,6 +43,7 @@ class TorchBuild:
     folder: Path
     version: str
     identity: str  # tells apart builds with the same version
+    flags: tuple[str, ...] = ()  # with which its headers describe its classes
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ class NativeBuild:
     def __init__(self, torch: TorchBuild) -> None:
         self._torch = torch
         headers = (path.read_bytes() for path in _files("*.h", *_SHIM_FOLDERS, "drivers"))
-        self._key = cache.digest(torch.identity, sysconfig.get_config_var("SOABI"), *FLAGS, *headers)
+        self._key = cache.digest(
+            torch.identity, sysconfig.get_config_var("SOABI"), *FLAGS, *torch.flags, *headers
+        )
         hot = [
             _ROOT / folder / f"{name}.cpp"
             for folder, names in _ON_EVERY_CALL.items()
@@ -125,7 +128,7 @@ class NativeBuild:
 
         def make(path: Path) -> None:
             includes = (_ROOT, self._torch.folder / "include", cxx.python_headers())
-            flags = *FLAGS, *unit.flags, *(f"-I{folder}" for folder in includes)
+            flags = *FLAGS, *self._torch.flags, *unit.flags, *(f"-I{folder}" for folder in includes)
             cxx.run_compiler([*flags, "-x", "c++", "-c", "-", "-o", path], source)
 
         return cache.entry(f"{unit.name}-{self._digest(unit)}.o", make)

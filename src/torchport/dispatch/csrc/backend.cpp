@@ -97,6 +97,12 @@ class CudaHooks final : public CommonHooks<at::CUDAHooksInterface> {
   void cuFFTSetPlanCacheMaxSize(c10::DeviceIndex, int64_t) const override {}
   void cuFFTClearPlanCache(c10::DeviceIndex) const override {}
   c10::Allocator* getCUDADeviceAllocator() const override { return device_memory(); }
+#ifdef USE_ROCM  // a ROCm build asks these before it prefers hipBLASLt or CK
+  bool isGPUArch(const std::vector<std::string>&, c10::DeviceIndex) const override { return false; }
+  const std::vector<std::string>& getHipblasltPreferredArchs() const override { return none; }
+  const std::vector<std::string>& getHipblasltSupportedArchs() const override { return none; }
+  static inline const std::vector<std::string> none;
+#endif
 };
 
 class XpuHooks final : public CommonHooks<at::XPUHooksInterface> {

@@ -34,13 +34,14 @@ def screen(call: Call) -> None:
 
 
 def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Recorder) -> None:
-    if not torch.version.cuda:
+    if not (torch.version.cuda or torch.version.hip):
         raise TorchportError(
-            f"`--driver overlay` adds to a CUDA build of PyTorch, and torch {build.version} is not one. "
-            "Use `--driver cuda`, which needs none."
+            f"`--driver overlay` adds to a CUDA build or a ROCm build of PyTorch, and torch {build.version} "
+            "is neither. Use `--driver cuda` or `--driver hip`, which need none."
         )
     native, overlay = shim.load(build, driver), shim.part("overlay")
-    overlay.install(os.fsencode(build.folder / "lib" / "libc10_cuda.so"))
+    c10 = "libc10_hip.so" if torch.version.hip else "libc10_cuda.so"  # their symbols have the same names
+    overlay.install(os.fsencode(build.folder / "lib" / c10))
     planner = planned.make_planner(native, driver, settings, screen)
     planner.overloads.update(overloads())
 

@@ -39,6 +39,8 @@ enum : int {
   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
 };
 
+constexpr bool kCapturesAllowNewHandles = true;  // see Note [Handles and captures]
+
 struct LaunchAttribute {  // CUlaunchAttribute
   int id;
   alignas(8) int value[16];

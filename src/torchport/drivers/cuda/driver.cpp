@@ -1,4 +1,6 @@
 // NVIDIA GPUs, through libcuda.
+#include <c10/util/ScopeExit.h>
+
 #include <atomic>
 #include <chrono>
 #include <mutex>
@@ -173,16 +175,23 @@ class CudaDriver final : public Driver {
 
   c10::ArrayRef<Provider> providers() override { return providers_; }
   void make_current(int device) override { bind(device); }
+  bool may_create_handles() override { return kCapturesAllowNewHandles || captures_ == 0; }
 
   bool has_graphs() override { return true; }
   // Relaxed, because the runtime enforces the error modes and must itself allocate and load kernels.
   void begin_capture(Queue queue) override {
-    CALL(cuStreamBeginCapture_v2, bind(queue), CU_STREAM_CAPTURE_MODE_RELAXED);
-    captures_++;
+    void* stream = bind(queue);
+    const bool is_first = captures_++ == 0;  // from here on, no other thread makes a handle
+    auto failed = c10::make_scope_exit([&] { captures_--; });
+    for (const Provider& provider : providers_)
+      if (!kCapturesAllowNewHandles && is_first && provider.before_capture)
+        provider.before_capture(queue.device);
+    CALL(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    failed.release();
   }
   void* end_capture(Queue queue) override {
     void* graph = nullptr;
-    captures_--;
+    const auto ended = c10::make_scope_exit([&] { captures_--; });
     return TRY(cuStreamEndCapture, bind(queue), &graph) == CUDA_SUCCESS ? graph : nullptr;
   }
   void* instantiate(int device, void* graph) override {

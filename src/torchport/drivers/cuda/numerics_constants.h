@@ -7,6 +7,7 @@ namespace tp::cuda {
 
 using cufftHandle = int;
 constexpr bool kFftKeepsItsInput = true;  // but for a transform to real numbers
+constexpr auto kForbidAtomics = nullptr;  // a new handle uses none
 
 enum : int {
   CUFFT_FORWARD = -1,

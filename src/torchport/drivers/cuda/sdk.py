@@ -4,12 +4,16 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+from torchport.drivers import asking
 from torchport.errors import TorchportError
 from torchport.toolchain.packages import package_folder
 
-OLDEST_MAJOR = 12
+OLDEST_MAJOR, NEWEST_MAJOR = 12, 13
+_CUDNN = "libcudnn.so.9"
+_FIRST_CUDNN_WITHOUT_OLD_CARDS = 9, 11
 SYSTEM_ROOT = Path("/")
 
 
@@ -33,12 +37,17 @@ def find_compiler() -> Path:
     )
 
 
+def _copies_of(file: str) -> Iterator[Path]:
+    folders = [folder for entry in sys.path for folder in sorted(Path(entry).glob("nvidia/*/lib"))]
+    folders += [toolkit / "lib64" for toolkit in _toolkits()]
+    return (folder.absolute() / file for folder in folders if (folder / file).exists())
+
+
 def locate(file: str, major: int | None = None) -> str | None:
     """From NVIDIA's wheels, else a CUDA toolkit, else the loader's path. `major` is that of its CUDA."""
-    folders = [folder for entry in sys.path for folder in sorted(Path(entry).glob("nvidia/*/lib"))]
-    for folder in (*folders, *(toolkit / "lib64" for toolkit in _toolkits())):
-        if (folder / file).exists() and (not major or _may_be_of(folder, major)):
-            return str(folder.absolute() / file)
+    for path in _copies_of(file):
+        if not major or _may_be_of(path.parent, major):
+            return str(path)
     try:
         ctypes.CDLL(file)
     except OSError:
@@ -59,6 +68,20 @@ def major_of(cublas: str) -> int:
 def find_numerics(name: str, major: int) -> str | None:
     """cuFFT, cuSOLVER or cuSPARSE, whose files are not numbered as CUDA is."""
     return locate(f"libcu{name}.so.{12 if name == 'sparse' else major - 1}", major)
+
+
+def find_dnn(newest_major: int, for_old_cards: bool = False) -> str | None:
+    """cuDNN's file has the same name for every CUDA, and one for a newer CUDA loads and then fails."""
+    if newest_major >= NEWEST_MAJOR:
+        return locate(_CUDNN)
+    for library in (*map(str, _copies_of(_CUDNN)), _CUDNN):
+        built_for = asking.ask_once(library, "cudnnGetCudartVersion", is_returned=True)
+        if not built_for or built_for // 1000 > newest_major:
+            continue
+        number = for_old_cards and asking.ask_once(library, "cudnnGetVersion", is_returned=True)
+        if not number or divmod(number // 100, 100) < _FIRST_CUDNN_WITHOUT_OLD_CARDS:
+            return library
+    return None
 
 
 def dnn_version(library: str) -> tuple[int, int, int]:

@@ -13,8 +13,8 @@ bool is_worth_batching(int64_t batches, int64_t rows) { return batches > 1 && ro
 
 struct BlasSolvers : LazyLibrary {
   BlasSolvers(Driver& driver, std::string path)
-      : LazyLibrary(driver, "cuBLAS", std::move(path), TP_NAME(cublasCreate_v2),
-                    TP_NAME(cublasSetStream_v2)) {}
+      : LazyLibrary(driver, "cuBLAS", std::move(path), TP_NAME(cublasCreate_v2), TP_NAME(cublasSetStream_v2),
+                    kForbidAtomics) {}
 
   std::unique_ptr<Routine> solve(int, const TriangularSolve& p) {
     return routine(0, [this, p](void* handle, Pointers at, void*) {
@@ -51,7 +51,7 @@ class Solvers : public LazyLibrary {
  public:
   Solvers(Driver& driver, std::string path)
       : LazyLibrary(driver, "cuSOLVER", std::move(path), TP_NAME(cusolverDnCreate),
-                    TP_NAME(cusolverDnSetStream)) {}
+                    TP_NAME(cusolverDnSetStream), kForbidAtomics) {}
 
   std::unique_ptr<Routine> factor(int device, const Factoring& p) {
     if (p.which == FactoringKind::kCholesky && p.batches > 1)

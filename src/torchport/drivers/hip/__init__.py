@@ -7,22 +7,23 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from torchport.drivers import hardware, platforms
+from torchport.drivers import platforms
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
-from torchport.drivers.hip import rocm, translation
+from torchport.drivers.hip import gpus, rocm, translation
 from torchport.drivers.hip.tuning import TUNINGS
 from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
 from torchport.drivers.writes import Span, Watch
-from torchport.errors import TorchportError, say_once
+from torchport.errors import TorchportError
 from torchport.settings import Settings
 from torchport.toolchain import cache
 
 PROPERTIES_BYTES, ARCHITECTURE_OFFSET = 1472, 1160  # DeviceProperties in api.h
 _NO_DEVICE = 100  # hipErrorNoDevice
 _VISIBILITY = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_LIBRARIES = {"dnn": "MIOpen"} | {name: f"hip{name}" for name in ("blas", "fft", "solver", "sparse")}
 _PACKAGES = {
     "MIOpen": ("MIOpen", "miopen-hip")
 }  # the others' files and packages are their names in lower case
@@ -34,7 +35,8 @@ class HipDriver(Driver):
 
     def __init__(self, settings: Settings) -> None:
         self._rocm = rocm.find()
-        self.installation = self._rocm.runtime.parents[1]
+        self._is_overlay = settings.driver == "overlay"
+        self.installation = self._rocm.home
         self.platform_version = "{}.{}.{}".format(*self._rocm.version)
         self.dnn_version = self._rocm.miopen_version()
         compiler = self._rocm.library("hiprtc")
@@ -46,19 +48,16 @@ class HipDriver(Driver):
         return translation.source()
 
     def options(self) -> dict[str, str]:
-        architectures = self._architectures()
-        blas = self._rocm.library("hipblas")
-        for name in filter(self._rocm.lacks_blas_kernels, architectures):
-            say_once(f"warning: rocBLAS has no kernels for {name}, so slower ones run matmuls. Update ROCm.")
-            blas = None
-        return {
-            "library": str(self._rocm.runtime),
-            "blas": str(blas or ""),
-            "dnn": str(self._rocm.library("MIOpen") or ""),
-        } | {
-            name: str(path)
-            for name in ("fft", "solver", "sparse")
-            if (path := self._rocm.library(f"hip{name}"))
+        options = {"library": str(self._rocm.runtime), "blas": "", "dnn": ""}
+        for device, name in enumerate(self._architectures()):
+            if self._rocm.lacks_blas_kernels(name):
+                options[f"unserved {device}"] = name
+        if self._is_overlay:  # PyTorch calls the same libraries, with handles of its own
+            return options
+        if os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == "1":  # as PyTorch's ROCm build asks
+            options["channels_last"] = "1"
+        return options | {
+            key: str(path) for key, name in _LIBRARIES.items() if (path := self._rocm.library(name))
         }
 
     def missing_library(self, routine: str) -> str | None:
@@ -84,7 +83,9 @@ class HipDriver(Driver):
         status = runtime.hipGetDeviceCount(ctypes.byref(count))
         if status not in (0, _NO_DEVICE):
             runtime.hipGetErrorString.restype = ctypes.c_char_p
-            raise TorchportError(f"HIP fails: {runtime.hipGetErrorString(status).decode()}; {_diagnosis()}")
+            raise TorchportError(
+                f"HIP fails: {runtime.hipGetErrorString(status).decode()}; {gpus.diagnosis()}"
+            )
         self.check_count(count.value)
         names, properties = [], ctypes.create_string_buffer(PROPERTIES_BYTES)
         for device in range(count.value):
@@ -95,7 +96,7 @@ class HipDriver(Driver):
 
     def check_count(self, count: int) -> None:
         if count == 0 and not any(name in os.environ for name in _VISIBILITY):
-            raise TorchportError(f"HIP finds no GPU: {_diagnosis()}")
+            raise TorchportError(f"HIP finds no GPU: {gpus.diagnosis()}")
 
     def describe(self, index: int, measured: Properties) -> Properties:
         # HIP answers 0, as a block has all of the shared memory without asking.
@@ -145,26 +146,11 @@ def compiler_flags(architecture: str, lanes: int | None = None) -> list[str]:
     return [f"--offload-arch={architecture}", "-std=c++17", "-O3", f"-DTP_LANES={lanes}"]
 
 
-def has_hardware() -> bool:
-    return (hardware.NODES / "kfd").exists()
-
-
-def _diagnosis() -> str:
-    if not has_hardware():
-        return (
-            f"{hardware.NODES / 'kfd'} is missing. Load the amdgpu kernel driver; in Docker, add "
-            "`--device /dev/kfd --device /dev/dri`. Or use `--driver host`."
-        )
-    return hardware.denied_access([hardware.NODES / "kfd", *hardware.render_nodes()]) or (
-        "this ROCm may not support the card. Check `rocminfo`, or use `--driver host`."
-    )
-
-
 def capabilities(settings: Settings) -> Capabilities:
     libraries = {"gemm": "hipBLAS", "convolution": "MIOpen", "batch_norm": "MIOpen"}
     libraries |= {"fft": "hipFFT", "sparse": "hipSPARSE", "triangular_solve": "hipBLAS"}
     libraries |= dict.fromkeys(("factoring", "spectrum"), "hipSOLVER")
-    return Capabilities(libraries=libraries, runs_triton=True)
+    return Capabilities(libraries=libraries, runs_amd_binaries=True, runs_triton=True, can_overlay=True)
 
 
 open_driver = HipDriver

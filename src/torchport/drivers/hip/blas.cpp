@@ -1,6 +1,7 @@
 // Gemm by hipBLAS.
 #include <mutex>
 
+#include "drivers/handles.h"
 #include "drivers/hip/libraries_api.h"
 #include "drivers/hip/providers.h"
 #include "drivers/library.h"
@@ -15,7 +16,12 @@ const std::map<c10::ScalarType, int> kBlasTypes = {
 
 class HipBlas {
  public:
-  HipBlas(Driver& driver, std::string path) : driver_(driver), path_(std::move(path)) {}
+  HipBlas(Driver& driver, std::string path)
+      : driver_(driver),
+        path_(std::move(path)),
+        handles_(
+            driver, "hipBLAS", [this] { return create(); },
+            [this](void* handle, Queue queue) { bind(handle, queue); }) {}
 
   bool takes(const Gemm& p) {
     const bool has_16_bits = p.dtype == c10::kHalf || p.dtype == c10::kBFloat16;
@@ -34,7 +40,10 @@ class HipBlas {
 
     std::lock_guard lock(mutex_);
     driver_.make_current(queue.device);
-    void* handle = handle_for(queue);
+    void* handle = handles_.of(queue);
+    check_rocblas("rocblas_set_atomics_mode",
+                  TP_FUNCTION(library_, rocblas_set_atomics_mode)(
+                      handle, p.deterministic ? rocblas_atomics_not_allowed : rocblas_atomics_allowed));
     check("hipblasGemmEx",
           p.batches == 1 ? gemm_(handle, operation_on(p.a), operation_on(p.b), p.m, p.n, p.k, alpha, a, type,
                                  p.a.leading, b, type, p.b.leading, beta, c, result_type, p.c.leading,
@@ -43,6 +52,11 @@ class HipBlas {
                                          a, type, p.a.leading, p.a.batch_stride, b, type, p.b.leading,
                                          p.b.batch_stride, beta, c, result_type, p.c.leading,
                                          p.c.batch_stride, p.batches, compute, HIPBLAS_GEMM_DEFAULT));
+  }
+
+  void before_capture(int device) {
+    std::lock_guard lock(mutex_);
+    handles_.stock(device);
   }
 
  private:
@@ -54,6 +68,12 @@ class HipBlas {
     throw_device_error(status, c10::str("HIP error: ", text, " (in ", call, ")"));
   }
 
+  // A handle of hipBLAS is one of rocBLAS, to which it links.
+  static void check_rocblas(const char* call, int status) {
+    if (status)
+      throw_device_error(status, c10::str("HIP error: rocBLAS status ", status, " (in ", call, ")"));
+  }
+
   // hipBLAS 3 has these signatures under the plain names, which in hipBLAS 2 take other enums.
   template <class Function>
   void find(Function*& function, const std::string& name) {
@@ -62,33 +82,31 @@ class HipBlas {
         reinterpret_cast<Function*>(second_version ? second_version : find_symbol(library_, name.c_str()));
   }
 
-  // A handle has one workspace, and gemms on two streams may overlap, so each has its own.
-  void* handle_for(Queue queue) {
-    if (const auto known = handles_.find({queue.device, queue.handle}); known != handles_.end())
-      return known->second;
+  void* create() {
     if (!library_) library_ = open_library(path_);
     find(gemm_, "hipblasGemmEx");
     find(batched_gemm_, "hipblasGemmStridedBatchedEx");
     void* handle;
     check("hipblasCreate", TP_FUNCTION(library_, hipblasCreate)(&handle));
-    check("hipblasSetStream", TP_FUNCTION(library_, hipblasSetStream)(handle, queue.handle));
-    give_workspace(handle, queue.device);
-    return handles_[{queue.device, queue.handle}] = handle;
+    set_workspace(handle, nullptr, 0);  // which frees its own, as `bind` could not do in a capture
+    return handle;
   }
 
   // Left to itself, rocBLAS would replace its workspace by a larger one under a captured graph.
-  // A handle of hipBLAS is one of rocBLAS, to which it links.
-  void give_workspace(void* handle, int device) {
-    const Properties card = driver_.properties(device);
+  void bind(void* handle, Queue queue) {
+    check("hipblasSetStream", TP_FUNCTION(library_, hipblasSetStream)(handle, queue.handle));
+    const Properties card = driver_.properties(queue.device);
     const bool is_mi300 =
         std::get<int64_t>(card.at("major")) == 9 && std::get<int64_t>(card.at("minor")) >= 4;
     const size_t mebibytes = is_mi300 ? 128 : 32;  // rocBLAS's own defaults
-    void* workspace = driver_.allocate(device, mebibytes << 20);
+    void* workspace = driver_.allocate(queue.device, mebibytes << 20);
     TORCH_CHECK_WITH(OutOfMemoryError, workspace, "HIP out of memory. hipBLAS needs ", mebibytes,
                      " MiB for each stream.");
-    if (const int status = TP_FUNCTION(library_, rocblas_set_workspace)(handle, workspace, mebibytes << 20))
-      throw_device_error(status,
-                         c10::str("HIP error: rocBLAS status ", status, " (in rocblas_set_workspace)"));
+    set_workspace(handle, workspace, mebibytes << 20);
+  }
+  void set_workspace(void* handle, void* workspace, size_t bytes) {
+    check_rocblas("rocblas_set_workspace",
+                  TP_FUNCTION(library_, rocblas_set_workspace)(handle, workspace, bytes));
   }
 
   Driver& driver_;
@@ -97,7 +115,7 @@ class HipBlas {
   decltype(&hipblasGemmEx_v2) gemm_;
   decltype(&hipblasGemmStridedBatchedEx_v2) batched_gemm_;
   std::mutex mutex_;
-  std::map<std::pair<int, void*>, void*> handles_;
+  Handles handles_;
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ namespace tp::hip {
 inline void* runtime;  // libamdhip64
 
 enum : int { kExternal = 1, kNoSuchAttribute = 0 };
+constexpr bool kCapturesAllowNewHandles = false;  // see Note [Handles and captures]
 
 // HIP's contexts are deprecated stubs, and hipCtxSynchronize always fails. A device is its own context.
 inline int device_as_context(void** context, int device) {
@@ -60,6 +61,21 @@ inline int wait_for_event(void* stream, void* event, unsigned flags) {
   return HIP(hipStreamWaitEvent)(stream, event, 0);
 }
 
+// When ending a capture fails, HIP leaves its streams capturing or invalid, and they run nothing more. Only
+// an end that succeeds resets them. A query makes the capture invalid, and then an empty one may follow.
+inline int end_stream_capture(void* stream, void** graph) {
+  const int status = HIP(hipStreamEndCapture)(stream, graph);
+  if (status == hipSuccess) return status;
+  HIP(hipStreamQuery)(stream);
+  if (HIP(hipStreamBeginCapture)(stream, hipStreamCaptureModeRelaxed) == hipSuccess) {
+    void* empty;
+    HIP(hipStreamUpdateCaptureDependencies)(stream, nullptr, 0, hipStreamSetCaptureDependencies);
+    if (HIP(hipStreamEndCapture)(stream, &empty) == hipSuccess) HIP(hipGraphDestroy)(empty);
+  }
+  HIP(hipGetLastError)();
+  return status;
+}
+
 // HIP 6 has no launch attributes. The only one in use is a hint: see Note [Early start].
 struct LaunchAttribute {
   int id;
@@ -88,7 +104,7 @@ inline void* find_call(void* library, const std::string& name) {
 #define OURS(function) {#function, reinterpret_cast<void*>(&function)}
   static const std::map<std::string, void*> ours = {
       OURS(device_as_context), OURS(set_current_device), OURS(allocate_on_device), OURS(copy_any_direction),
-      OURS(record_event),      OURS(wait_for_event),     OURS(launch_kernel)};
+      OURS(record_event),      OURS(wait_for_event),     OURS(end_stream_capture), OURS(launch_kernel)};
 #undef OURS
   runtime = library;
   const auto found = ours.find(name);

@@ -88,6 +88,7 @@ class Miopen {
 
   Driver& driver;
   std::mutex mutex;
+  bool lacked_memory = false;  // for the last search, which is then tried once more
 
  private:
   Miopen& miopen_ = *this;  // for the macros
@@ -144,8 +145,20 @@ class MiopenConvolution final : public Routine {
           bytes ? miopen_.driver.allocate(device, bytes) : nullptr, release);
     };
     const std::array data = {scratch(bytes_[0]), scratch(bytes_[1]), scratch(bytes_[2])};
-    if (!data[0] || !data[1] || !data[2]) return false;
-    const auto workspace = scratch(room);  // without one, Find keeps to algorithms that need none
+    const bool has_data = data[0] && data[1] && data[2];
+    const auto workspace =
+        scratch(has_data ? room : 0);  // without one, Find keeps to algorithms that need none
+    const bool is_second_try = std::exchange(miopen_.lacked_memory, false);
+    if (!has_data || (room && !workspace)) {
+      const std::string lack =
+          c10::str("MIOpen needs ", ((bytes_[0] + bytes_[1] + bytes_[2] + room) >> 20) + 1,
+                   " MiB of free memory to search for a convolution's best algorithm");
+      miopen_.lacked_memory = !is_second_try;
+      TORCH_CHECK_WITH(OutOfMemoryError, is_second_try, lack);
+      TORCH_WARN(lack, ", so ", has_data ? "a slower algorithm" : "torchport's own slower kernel",
+                 " runs this shape from now on. Run it once while more memory is free.");
+      if (!has_data) return false;
+    }
     const std::array search = {MIOPEN(miopenFindConvolutionForwardAlgorithm),
                                MIOPEN(miopenFindConvolutionBackwardDataAlgorithm),
                                MIOPEN(miopenFindConvolutionBackwardWeightsAlgorithm)};
@@ -227,11 +240,18 @@ class MiopenBatchNorm final : public Routine {
 
 class MiopenDnn {
  public:
-  MiopenDnn(Driver& driver, std::string path) : miopen_(driver, std::move(path)) {}
+  MiopenDnn(Driver& driver, const Options& options)
+      : miopen_(driver, options.at("dnn")), takes_channels_last_(options.contains("channels_last")) {}
+
+  void before_capture(int device) {
+    std::lock_guard lock(miopen_.mutex);
+    miopen_.handle_on(miopen_.trial_queue(device));
+  }
 
   std::unique_ptr<Routine> convolution(int device, const Convolution& problem) {
     for (const Geometry* geometry : {&problem.input, &problem.weight, &problem.output})
-      if (!takes(*geometry, problem.dtype)) return nullptr;
+      if (!takes(*geometry, problem.dtype) || !(takes_channels_last_ || is_contiguous(*geometry)))
+        return nullptr;
     std::lock_guard lock(miopen_.mutex);
     auto routine = std::make_unique<MiopenConvolution>(miopen_, problem);
     return routine->find(device, problem.benchmark) ? std::move(routine) : nullptr;
@@ -253,13 +273,14 @@ class MiopenDnn {
   }
 
   Miopen miopen_;
+  const bool takes_channels_last_;
 };
 
 }  // namespace
 
 void add_miopen(Providers& providers, Driver& driver, const Options& options) {
   if (options.at("dnn").empty()) return;
-  const auto miopen = std::make_shared<MiopenDnn>(driver, options.at("dnn"));
+  const auto miopen = std::make_shared<MiopenDnn>(driver, options);
   providers.push_back(provider("MIOpen", miopen, &MiopenDnn::convolution));
   providers.push_back(provider("MIOpen", miopen, &MiopenDnn::batch_norm));
 }

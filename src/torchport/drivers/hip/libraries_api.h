@@ -19,6 +19,8 @@ enum : int {
   HIPBLAS_COMPUTE_32F = 2,
   HIPBLAS_COMPUTE_64F = 7,
   HIPBLAS_GEMM_DEFAULT = 160,
+  rocblas_atomics_not_allowed = 0,
+  rocblas_atomics_allowed = 1,
   miopenStatusSuccess = 0,
   miopenStatusNotImplemented = 6,
   miopenStatusUnknownError = 7,
@@ -49,6 +51,7 @@ int hipblasGemmStridedBatchedEx_v2(void* handle, int op_a, int op_b, int m, int 
                                    int type_c, int lead_c, int64_t stride_c, int batches, int compute,
                                    int algorithm);
 int rocblas_set_workspace(void* handle, void* workspace, size_t bytes);
+int rocblas_set_atomics_mode(void* handle, int mode);
 
 const char* miopenGetErrorString(int status);
 int miopenGetVersion(size_t* major, size_t* minor, size_t* patch);

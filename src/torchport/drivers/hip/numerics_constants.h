@@ -2,11 +2,16 @@
 #pragma once
 
 #include "drivers/hip/libraries_api.h"
+#include "drivers/lazy_library.h"
 
 namespace tp::hip {
 
 using hipfftHandle = void*;
 constexpr bool kFftKeepsItsInput = false;  // rocFFT may use it as scratch
+// As ROCm 7 does by itself. A handle of hipBLAS or hipSOLVER is one of rocBLAS, to which they link.
+constexpr auto kForbidAtomics = [](LazyLibrary& library, void* handle) {
+  TP_CALL(library, rocblas_set_atomics_mode, handle, rocblas_atomics_not_allowed);
+};
 
 enum : int {
   HIPFFT_FORWARD = -1,

@@ -24,6 +24,10 @@ TP_FUNCTION unsigned multiply_high(unsigned a, unsigned b) { return __umulhi(a, 
 TP_FUNCTION float fast_exp(float x) { return __expf(x); }
 TP_FUNCTION float fast_sin(float x) { return __sinf(x); }
 TP_FUNCTION float fast_cos(float x) { return __cosf(x); }
+// HIP's rsqrt has no form for float, which it would compute in double.
+TP_FUNCTION float reciprocal_root(float x) { return rsqrtf(x); }
+TP_FUNCTION double reciprocal_root(double x) { return rsqrt(x); }
+#define rsqrt reciprocal_root
 TP_FUNCTION unsigned atomic_cas_32(unsigned* at, unsigned seen, unsigned value) { return atomicCAS(at, seen, value); }
 TP_FUNCTION u64 atomic_cas_64(u64* at, u64 seen, u64 value) { return atomicCAS(at, seen, value); }
 // Not unsafeAtomicAdd, which some cards silently drop in fine-grained memory.

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from torchport.drivers.hip import toolchain
+from torchport.drivers import asking
+from torchport.drivers.hip import toolchain, torch_build
 from torchport.errors import TorchportError
 
 OLDEST_MAJOR = 6
@@ -19,6 +20,8 @@ INSTALL = "Install ROCm 6 or newer, or name its folder in ROCM_PATH."
 SYSTEM_ROOT = Path("/")
 _VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 _COMPILERS = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/amdclang++", "bin/clang++")
+# Where rocBLAS looks for its kernels, from its own folder. Debian puts a version in between.
+_BLAS_KERNELS = ("rocblas/library", "rocblas/*/library", "library", "../rocblas/library")
 
 Version = tuple[int, int, int]
 
@@ -28,11 +31,21 @@ class Rocm:
     runtime: Path
     version: Version
 
+    @property
+    def is_in_wheels(self) -> bool:
+        """AMD's wheels split one installation into several."""
+        return self.runtime.parents[1].name.startswith("_rocm_sdk")
+
+    @property
+    def home(self) -> Path:
+        """Where its compiler and headers are, if it has them."""
+        return self.runtime.parents[2] / "_rocm_sdk_devel" if self.is_in_wheels else self.runtime.parents[1]
+
     def library(self, name: str) -> Path | None:
-        """From this installation alone, as releases do not mix. AMD's wheels split one into several."""
-        home = self.runtime.parent
-        siblings = home.parent.parent.glob("_rocm_sdk_*/lib") if home.parent.name.startswith("_rocm") else ()
-        return next(filter(None, (_library_in(folder, name) for folder in (home, *siblings))), None)
+        """From this installation alone, as releases do not mix."""
+        siblings = self.runtime.parents[2].glob("_rocm_sdk_libraries*/lib") if self.is_in_wheels else ()
+        folders = self.runtime.parent, *sorted(siblings)
+        return next(filter(None, (_library_in(folder, name) for folder in folders)), None)
 
     def miopen_version(self) -> Version | None:
         if not (library := self.library("MIOpen")):
@@ -47,11 +60,17 @@ class Rocm:
         return major.value, minor.value, patch.value
 
     def lacks_blas_kernels(self, architecture: str) -> bool:
-        """rocBLAS ends the process when it finds no file of kernels for the card."""
-        library = self.library("rocblas")
-        folder = os.environ.get("ROCBLAS_TENSILE_LIBPATH") or (library and library.parent / "rocblas/library")
-        names = [path.name for path in Path(folder).glob("*gfx*")] if folder else []
-        return bool(names) and not any(architecture in name or "generic" in name for name in names)
+        """rocBLAS ends the process when it finds no catalogue of kernels for the card."""
+        if not (library := self.library("rocblas")):
+            return False
+        named = os.environ.get("ROCBLAS_TENSILE_LIBPATH")
+        beside = (folder for pattern in _BLAS_KERNELS for folder in library.parent.glob(pattern))
+        if not (folders := [Path(named)] if named else list(beside)):
+            return self.is_in_wheels  # which have the kernels apart; a distribution may keep them elsewhere
+        family = f"{architecture[:-2]}(-{architecture[-2]})?-generic"
+        catalogue = re.compile(rf"TensileLibrary((_lazy)?_({architecture}|{family}))?\.(dat|yaml).*")
+        places = (place for folder in folders for place in (folder, *folder.glob(f"{architecture}*")))
+        return not any(catalogue.fullmatch(file.name) for place in places for file in place.glob("TensileL*"))
 
     def architectures(self) -> set[str] | None:
         """Those that its compiler knows, if it says."""
@@ -91,7 +110,9 @@ def _places() -> Iterator[_Place]:
     for variable in _VARIABLES:
         if home := os.environ.get(variable):
             yield _place(Path(home), variable=variable)
-    yield _place(*(home for entry in sys.path for home in Path(entry).glob("_rocm_sdk_core")))
+    # The wheel with the runtime has a compiler too, but not the headers of Thrust and hipCUB.
+    cores = [home for entry in sys.path for home in Path(entry).glob("_rocm_sdk_core")]
+    yield _Place([core.with_name("_rocm_sdk_devel") for core in cores], [core / "lib" for core in cores])
     yield _place(Path(sys.prefix))
     loaded_from = [Path(each) for each in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if each]
     yield _Place([folder.parent for folder in loaded_from], loaded_from)
@@ -107,6 +128,8 @@ def _places() -> Iterator[_Place]:
 
 def find() -> Rocm:
     """The runtime. One that is too old is passed over, unless a variable names it."""
+    if shared := torch_build.runtime():  # two runtimes in one process would not know each other's memory
+        return _checked(Rocm(shared, _runtime_version(shared)))
     too_old = None
     for place in _places():
         found = _newest(place.libraries)
@@ -129,7 +152,7 @@ def find_compiler(preferred: Path | None = None) -> Path:
             return home.absolute()
     raise TorchportError(
         "no ROCm with its compiler and headers was found. Install ROCm, name it in ROCM_PATH, or run "
-        "`torchport setup amd`."
+        "`torchport setup amd`. AMD's wheels need `rocm[devel]`, and then `rocm-sdk init`."
     )
 
 
@@ -151,9 +174,14 @@ def _checked(rocm: Rocm) -> Rocm:
 
 def _newest(folders: list[Path]) -> Rocm | None:
     runtimes = filter(None, (_library_in(folder, "amdhip64") for folder in folders))
-    return max(
-        (Rocm(path, _version_of(path)) for path in runtimes), key=lambda rocm: rocm.version, default=None
-    )
+    found = (Rocm(path, _runtime_version(path)) for path in runtimes)
+    return max(found, key=lambda rocm: rocm.version, default=None)
+
+
+def _runtime_version(runtime: Path) -> Version:
+    """A wheel's file has no version in its name. The name serves only for a library that does not load."""
+    number = asking.ask_once(runtime, "hipRuntimeGetVersion")
+    return (number // 10**7, number // 10**5 % 100, number % 10**5) if number else _version_of(runtime)
 
 
 def _library_in(folder: Path, name: str) -> Path | None:

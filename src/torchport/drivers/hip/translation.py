@@ -33,6 +33,7 @@ _NAMES = {
     "cuStreamWaitEvent": "wait_for_event",
     "CU_EVENT_RECORD_EXTERNAL": "kExternal",
     "CU_EVENT_WAIT_EXTERNAL": "kExternal",
+    "cuStreamEndCapture": "end_stream_capture",
     "cuLaunchKernelEx": "launch_kernel",
     "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION": "kNoSuchAttribute",
 }

@@ -119,7 +119,8 @@ def _install_cuda(
         card = properties(0)
         return str(card.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{card.major}{card.minor}")
 
-    replace(torch.version, **driver.platform.torch_version(driver.platform_version, torch.version.cuda))
+    wheel = torch.version.cuda, torch.version.hip
+    replace(torch.version, **driver.platform.torch_version(driver.platform_version, *wheel))
     provide_device_calls(synchronize=native.synchronize)
     provide_each_device_call(
         hasPrimaryContext=lambda index: torch.cuda.is_initialized(),

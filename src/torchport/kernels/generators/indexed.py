@@ -29,15 +29,9 @@ def gather(plan: Plan, out: Tensor, table: Tensor, picks: Sequence[Pick]) -> Non
     out, table, picks = _in_wider_elements(out.as_bits(), table.as_bits(), picks)
     writer = Writer(plan, "gather")
     writer.operands({"table": table}, {"out": out})
-    nothing = f"const {out.dtype.stored} nothing = {{0}};"
-    _launch(
-        plan,
-        writer,
-        table,
-        {"out": out},
-        picks,
-        f"{nothing} out_data[out_at] = is_inside ? table_data[place] : nothing;",
-    )
+    # With `?:` on two structs, LLVM chooses between their addresses and keeps the zeros in scratch memory.
+    load = f"{out.dtype.stored} value = {{0}}; if (is_inside) value = table_data[place];"
+    _launch(plan, writer, table, {"out": out}, picks, f"{load} out_data[out_at] = value;")
 
 
 def scatter(

@@ -31,7 +31,11 @@ class _Convolution:
     def run(self, which: ConvolutionPass, image: Tensor, weight: Tensor, output: Tensor) -> None:
         """Writes the one of the three that `which` names."""
         plan = self.plan
-        if plan.switches.dnn and self._by_library(which, image, weight, output):
+        # A library that declines channels-last tensors gets contiguous copies.
+        orders = dict.fromkeys((self.order, tuple(reversed(range(image.rank)))))
+        if plan.switches.dnn and any(
+            self._by_library(which, order, image, weight, output) for order in orders
+        ):
             return
         plan.note = "convolution torchport"
         if which is ConvolutionPass.FORWARD:
@@ -41,15 +45,17 @@ class _Convolution:
         else:
             self._grad_weight(image, weight, output)
 
-    def _by_library(self, which: ConvolutionPass, image: Tensor, weight: Tensor, output: Tensor) -> bool:
+    def _by_library(
+        self, which: ConvolutionPass, order: Shape, image: Tensor, weight: Tensor, output: Tensor
+    ) -> bool:
         plan, switches = self.plan, self.plan.switches
         deterministic = switches.deterministic or switches.dnn_deterministic
         problem = Convolution(
             which=which,
             dtype=image.dtype,
-            input=self._geometry(image),
-            weight=self._geometry(weight),
-            output=self._geometry(output),
+            input=_geometry(image, order),
+            weight=_geometry(weight, order),
+            output=_geometry(output, order),
             stride=self.stride,
             padding=self.padding,
             dilation=self.dilation,
@@ -59,18 +65,19 @@ class _Convolution:
             benchmark=switches.dnn_benchmark and not deterministic and not plan.target.is_capturing,
         )
         if routine := plan.target.routine(problem):
-            image, weight, output = (dense(plan, tensor, self.order) for tensor in (image, weight, output))
-            written = {
-                ConvolutionPass.FORWARD: output,
-                ConvolutionPass.GRAD_INPUT: image,
-                ConvolutionPass.GRAD_WEIGHT: weight,
-            }[which]
-            plan.add_routine(routine, [image, weight, output], [written])
+            given = [image, weight, output]
+            at = {ConvolutionPass.GRAD_INPUT: 0, ConvolutionPass.GRAD_WEIGHT: 1, ConvolutionPass.FORWARD: 2}[
+                which
+            ]
+            result = written = given.pop(at)
+            if not result.is_dense_in(order):
+                written = plan.empty_in(order, result.sizes, result.dtype)
+            operands = [dense(plan, tensor, order) for tensor in given]
+            plan.add_routine(routine, [*operands[:at], written, *operands[at:]], [written])
+            if written is not result:
+                copy(plan, result, written)
             plan.note = f"convolution {routine.library}"
         return routine is not None
-
-    def _geometry(self, tensor: Tensor) -> Geometry:
-        return Geometry(tensor.sizes, dense_strides(tensor.sizes, self.order))
 
     def _pieces(self, image: Tensor, weight: Tensor, output: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """As many samples at a time as keep the patches within the workspace."""
@@ -174,6 +181,10 @@ if (from{a} >= 0 && o{a} * stride{a} == from{a} && o{a} < count{a}) {{ {code} }}
                 beta=min(number, 1),
             )
         copy(self.plan, weight, total)
+
+
+def _geometry(tensor: Tensor, order: Shape) -> Geometry:
+    return Geometry(tensor.sizes, dense_strides(tensor.sizes, order))
 
 
 def _describe(

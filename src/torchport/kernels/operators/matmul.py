@@ -99,6 +99,7 @@ def _by_library(
         allow_16_bit_sums=plan.switches.half_sums if left.dtype is HALF else plan.switches.bfloat16_sums,
         float_result=out.dtype is not left.dtype,
         has_bias=bias is not None,
+        deterministic=plan.switches.deterministic,
     )
     if routine := plan.target.routine(problem):
         plan.add_routine(routine, [right, left, out, *([] if bias is None else [bias])], [out], alignment=1)

@@ -1,17 +1,17 @@
 // hipBLAS 2's products, checked as its documentation says and computed by plain loops.
 #include <hipblas/hipblas.h>
 
+#include <atomic>
 #include <vector>
 
-#include "computing.h"
+#include "rocblas.h"
 
 namespace {
 
-struct Handle {
-  int device;
-  hipStream_t stream = nullptr;
-  bool has_workspace = false;
-};
+using Handle = RocblasHandle;
+
+// A long sum is split. With atomics, its parts arrive in any order and are added in the result's precision.
+constexpr int kLongSum = 1 << 14, kParts = 64;
 
 struct Operand {
   const void* data;
@@ -36,16 +36,14 @@ const char* hipblasStatusToString(hipblasStatus_t status) {
                                                 : "HIPBLAS_STATUS_INVALID_VALUE";
 }
 hipblasStatus_t hipblasCreate(hipblasHandle_t* handle) {
-  auto* made = new Handle;
-  hipGetDevice(&made->device);
-  return *handle = made, HIPBLAS_STATUS_SUCCESS;
+  return *handle = new_rocblas_handle(), HIPBLAS_STATUS_SUCCESS;
 }
 hipblasStatus_t hipblasSetStream(hipblasHandle_t handle, hipStream_t stream) {
   return static_cast<Handle*>(handle)->stream = stream, HIPBLAS_STATUS_SUCCESS;
 }
 extern "C" int rocblas_set_workspace(void* handle, void* workspace, size_t bytes) {
-  REQUIRE(is_device_memory(workspace, bytes), 3);
-  return static_cast<Handle*>(handle)->has_workspace = true, 0;
+  REQUIRE(!workspace || is_device_memory(workspace, bytes), 3);
+  return static_cast<Handle*>(handle)->has_workspace = workspace, 0;
 }
 
 hipblasStatus_t hipblasGemmStridedBatchedEx_v2(hipblasHandle_t opaque, hipblasOperation_t op_a,
@@ -72,18 +70,25 @@ hipblasStatus_t hipblasGemmStridedBatchedEx_v2(hipblasHandle_t opaque, hipblasOp
   const Operand c{c_data, type_c, false, m, n, lead_c, stride_c};
   REQUIRE(a.is_valid(batches) && b.is_valid(batches) && c.is_valid(batches), HIPBLAS_STATUS_INVALID_VALUE);
 
+  load_kernels(handle.device);
+  const bool is_split = handle.allows_atomics && type == HIP_R_32F && k >= kLongSum;
   const hipDataType scalar_type = is_short ? HIP_R_32F : type;
   const bool is_complex = type == HIP_C_32F || type == HIP_C_64F;
   const auto times = [is_complex](Number x, Number y) { return is_complex ? x * y : x.real() * y.real(); };
   const Number scale = load(alpha, scalar_type, 0), keep = load(beta, scalar_type, 0);
   const bool queued = run_in_order(handle.stream, [=] {
+    static std::atomic<int> calls;
+    const int parts = is_split ? kParts : 1, first = calls++;
     for (int batch = 0; batch < batches; batch++)
       for (int column = 0; column < n; column++)
         for (int row = 0; row < m; row++) {
           Number sum = 0;
-          for (int inner = 0; inner < k; inner++)
-            sum += times(load(a.data, type, a.index(batch, row, inner)),
-                         load(b.data, type, b.index(batch, inner, column)));
+          for (int arrived = 0; arrived < parts; arrived++) {
+            for (int inner = (first + arrived) % parts; inner < k; inner += parts)
+              sum += times(load(a.data, type, a.index(batch, row, inner)),
+                           load(b.data, type, b.index(batch, inner, column)));
+            if (is_split) sum = float(sum.real());
+          }
           const int64_t at = c.index(batch, row, column);
           store(c_data, type_c, at,
                 times(scale, sum) + (keep == 0.0 ? 0 : times(keep, load(c_data, type_c, at))));

@@ -2,22 +2,21 @@
 #include <hipsolver/hipsolver.h>
 
 #include "lapack.h"
+#include "rocblas.h"
 
 namespace {
 
 constexpr int kRoom = 100;  // what every call asks for
 constexpr auto kInvalid = HIPSOLVER_STATUS_INVALID_VALUE;
 
-struct Handle {
-  int device;
-  hipStream_t stream = nullptr;
-};
+using Handle = RocblasHandle;
 
 hipsolverStatus_t queued(void* opaque, Matrix a, const void* workspace, int room,
                          std::function<void()> work) {
   const auto& handle = *static_cast<Handle*>(opaque);
   REQUIRE(is_current(handle.device) && a.is_valid(), kInvalid);
   REQUIRE(room >= kRoom && is_device_memory(workspace, kRoom * size_of(a.type)), kInvalid);
+  load_kernels(handle.device);
   return run_in_order(handle.stream, std::move(work)) ? HIPSOLVER_STATUS_SUCCESS
                                                       : HIPSOLVER_STATUS_EXECUTION_FAILED;
 }
@@ -80,9 +79,7 @@ hipsolverStatus_t svd(void* handle, bool has_vectors, bool gives_adjoint, Matrix
 }  // namespace
 
 hipsolverStatus_t hipsolverDnCreate(hipsolverHandle_t* handle) {
-  auto* made = new Handle;
-  hipGetDevice(&made->device);
-  return *handle = made, HIPSOLVER_STATUS_SUCCESS;
+  return *handle = new_rocblas_handle(), HIPSOLVER_STATUS_SUCCESS;
 }
 hipsolverStatus_t hipsolverSetStream(hipsolverHandle_t handle, hipStream_t stream) {
   return static_cast<Handle*>(handle)->stream = stream, HIPSOLVER_STATUS_SUCCESS;

@@ -107,7 +107,7 @@ MATH(fma, THREE, x, y, z)
 #undef THREE
 #undef UNARY
 #undef BINARY
-inline float rsqrt(float x) { return 1 / sqrt(x); }
+inline float rsqrtf(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline bool isnan(double x) { return __builtin_isnan(x); }
 inline bool isinf(double x) { return __builtin_isinf(x); }

@@ -105,6 +105,9 @@ struct Problem {
   miopenStatus_t find(miopenHandle_t handle, std::array<const void*, 3> data, int room, int* count,
                       miopenConvAlgoPerf_t* found, void* workspace, size_t bytes) const {
     REQUIRE(room >= 1 && (!bytes || is_device_memory(workspace, bytes)), miopenStatusBadParm);
+    load_kernels(open(handle).device);  // it tries gemms too
+    if (getenv("MIOPEN_ENABLE_LOGGING_CMD"))
+      fprintf(stderr, "MIOpenDriver conv --in_layout %s\n", x.has_layout(false) ? "NCHW" : "NHWC");
     if (const miopenStatus_t status = run(handle, data)) return status;
     REQUIRE(hipStreamSynchronize(open(handle).stream) == hipSuccess, miopenStatusUnknownError);
     open(handle).found.insert(key());

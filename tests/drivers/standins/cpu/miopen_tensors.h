@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "computing.h"
+#include "rocblas.h"
 
 struct Handle : miopenHandle {
   int device;

@@ -26,8 +26,9 @@ hipblasStatus_t hipblasSetStream(hipblasHandle_t handle, hipStream_t stream) {
   return BLAS(cublasSetStream_v2, handle, stream);
 }
 extern "C" int rocblas_set_workspace(void* handle, void* workspace, size_t bytes) {
-  return BLAS(cublasSetWorkspace_v2, handle, workspace, bytes);
+  return workspace ? BLAS(cublasSetWorkspace_v2, handle, workspace, bytes) : 0;
 }
+extern "C" int rocblas_set_atomics_mode(void*, int) { return 0; }  // cuBLAS's gemms use none
 
 hipblasStatus_t hipblasGemmEx_v2(hipblasHandle_t handle, hipblasOperation_t op_a, hipblasOperation_t op_b,
                                  int m, int n, int k, const void* alpha, const void* a, hipDataType type_a,
