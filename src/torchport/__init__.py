@@ -30,6 +30,7 @@ def activate(
     memory: int | str | None = None,
     warp: int | None = None,
     discrete: bool = False,
+    simulate: str | None = None,
     dump_kernels: str | os.PathLike[str] | None = None,
     ignore_packages: "Iterable[str]" = (),
     ignore_origins: "Iterable[str]" = (),
@@ -49,7 +50,17 @@ def activate(
     folder = None if dump_kernels is None else make_dump_folder(dump_kernels)
     silenced = silencing(ignore_packages, ignore_origins, baseline)
     asked = Settings(
-        driver, profile, devices, face, check, size, warp, discrete, dump_kernels=folder, **silenced
+        driver,
+        profile,
+        devices,
+        face,
+        check,
+        size,
+        warp,
+        discrete,
+        dump_kernels=folder,
+        simulate=simulate,
+        **silenced,
     )
     settings = activation.activate(asked)
     startup.pass_to_children(settings.encode())

@@ -5,7 +5,7 @@ import pytest
 __all__ = ["pytest_addoption", "pytest_load_initial_conftests", "pytest_report_header"]
 
 _DEPENDENT_OPTIONS = (
-    *("driver", "profile", "devices", "memory", "warp", "discrete", "check", "dump-kernels"),
+    *("driver", "profile", "devices", "memory", "warp", "discrete", "simulate", "check", "dump-kernels"),
     *("ignore-package", "ignore-origin", "baseline"),
 )
 
@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="make the virtual GPU's memory unreadable by the CPU",
     )
+    add("--torchport-simulate", metavar="ARCH", help="run this AMD GPU's machine code, such as gfx942's")
     add("--torchport-check", action="store_true", help="fail each test that has a stream or graph bug")
     add(
         "--torchport-ignore-package",

@@ -10,6 +10,7 @@ from torchport import profiles
 from torchport.errors import TorchportError
 
 DRIVERS = ("auto", "native", "overlay", "host", "cuda", "hip", "opencl")
+SIMULATED = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 FACES = ("cuda", "xpu")
 MAX_DEVICES = 64
 MAX_MEMORY = 1 << 46
@@ -74,6 +75,7 @@ class Settings:
     ignore_packages: tuple[str, ...] = ()
     ignore_origins: tuple[str, ...] = ()  # see `split_origin`
     baseline: tuple[str, ...] = ()  # the digests of its entries
+    simulate: str | None = None
 
     def __post_init__(self) -> None:
         if self.driver not in DRIVERS:
@@ -95,6 +97,8 @@ class Settings:
             raise TorchportError(f"the memory size must be from 1 byte to 64 TiB, not {self.memory} bytes.")
         if self.warp not in (None, 32, 64):
             raise TorchportError(f"a warp has 32 or 64 lanes, not {self.warp!r}.")
+        if self.simulate is not None:
+            self._check_simulation()
         if self.describes_virtual_gpu and self.driver not in ("auto", "host"):
             raise TorchportError(
                 "--profile, --devices, --warp and --discrete describe a virtual GPU, and "
@@ -118,8 +122,24 @@ class Settings:
                 "Choose another with --driver."
             )
 
+    def _check_simulation(self) -> None:
+        if self.simulate not in SIMULATED:
+            raise TorchportError(f"cannot simulate {self.simulate!r}. Choose from {', '.join(SIMULATED)}.")
+        if self.driver not in ("auto", "hip"):
+            raise TorchportError(
+                f"--simulate stands beneath the `hip` driver, not `{self.driver}`. Leave out --driver."
+            )
+        if self.discrete or self.profile is not None:
+            raise TorchportError(
+                "--profile and --discrete describe the `host` driver's card, and --simulate has its own. "
+                "Leave them out."
+            )
+        object.__setattr__(self, "driver", "hip")
+
     @property
     def describes_virtual_gpu(self) -> bool:
+        if self.simulate:  # which takes --devices and --warp too
+            return False
         return self.discrete or (self.profile, self.devices, self.warp) != (None, None, None)
 
     @property

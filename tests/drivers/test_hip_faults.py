@@ -111,7 +111,7 @@ def test_a_missing_or_old_rocm(machine, monkeypatch):
 def test_a_card_that_does_not_answer(machine, standin, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(standin["ROCM_PATH"]))
     monkeypatch.setenv("STANDIN_DEVICES", "0")
-    driver = hip.HipDriver(Settings("hip"))
+    driver = hip.open_driver(Settings("hip"))
     with pytest.raises(TorchportError, match=r"kfd is missing.*--device /dev/kfd"):
         driver.probe()
     (machine / "dev/dxg").touch()
@@ -144,7 +144,7 @@ def test_an_architecture_that_the_real_compiler_does_not_know(runner, real_rocm)
 def test_a_failed_compile_shows_the_compilers_words(standin, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(standin["ROCM_PATH"]))
     with pytest.raises(TorchportError, match=r"(?s)hiprtcCompileProgram failed.*update it.*nonsense"):
-        hip.HipDriver(Settings("hip")).compile(
+        hip.open_driver(Settings("hip")).compile(
             Kernel("k", "nonsense;", 0), {"gcnArchName": "gfx942", "warp_size": 64}
         )
 

@@ -15,7 +15,7 @@ from functools import partial
 from torchport import __version__, drivers
 from torchport.errors import TorchportError, say
 from torchport.session import activation
-from torchport.settings import DRIVERS, Settings
+from torchport.settings import DRIVERS, SIMULATED, Settings
 from torchport.toolchain import cache, cxx
 
 _RUN = sys.executable, "-m", "torchport", "run"
@@ -93,10 +93,10 @@ def _show(label: str, examine: Callable[[], str]) -> bool:
     return works
 
 
-def _self_test(driver: str, checks: list[str]) -> bool:
+def _self_test(driver: str, checks: list[str], *options: str) -> bool:
     """In a process of its own, so that a vendor's library that crashes is reported too."""
     print(f"self-test of `{driver}`", flush=True)
-    command = [*_RUN, "--driver", driver, "-m", "torchport.commands.selftest", *checks]
+    command = [*_RUN, "--driver", driver, *options, "-m", "torchport.commands.selftest", *checks]
     status = subprocess.run(command).returncode
     if status < 0:
         print(f"\nthe self-test crashed: {signal.strsignal(-status)}")
@@ -112,14 +112,18 @@ def _parser() -> argparse.ArgumentParser:
         help="also run the driver conformance suite, or its checks whose names hold these words",
     )
     parser.add_argument("--driver", choices=DRIVERS, help="the driver to test (default: the GPU's)")
+    parser.add_argument("--simulate", choices=SIMULATED, help="test `hip` on this simulated GPU")
     return parser
 
 
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    if options.driver and options.self_test is None:
-        parser.error("--driver goes with --self-test")
+    for name in ("driver", "simulate"):
+        if getattr(options, name) and options.self_test is None:
+            parser.error(f"--{name} goes with --self-test")
+    if options.simulate:
+        options.driver = Settings(options.driver or "auto", simulate=options.simulate).driver
     machine = f"{platform.system()} {platform.release()} {platform.machine()}"
     print(f"torchport {__version__}, Python {platform.python_version()}, {machine}")
     needs = [_show("torch", _torch), _show("compiler", _compiler), _show("cache", _cache)]
@@ -134,7 +138,8 @@ def main(arguments: list[str]) -> int:
     # As under --check, a vendor's build of PyTorch is passed over: it is our driver that is tested.
     driver = options.driver if named else activation.choose_driver(Settings(check=True))
     if options.self_test is not None:
-        return 0 if _self_test(driver, options.self_test) else 1
+        simulating = ("--simulate", options.simulate) if options.simulate else ()
+        return 0 if _self_test(driver, options.self_test, *simulating) else 1
     if activation.choose_driver(Settings()) != "native":
         return 0 if _show_starts([driver]) else 1
     can_overlay = drivers.capabilities(Settings(driver)).can_overlay

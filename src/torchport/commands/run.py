@@ -11,7 +11,7 @@ from torchport.report import channel, supervisor
 from torchport.report.outputs import Outputs
 from torchport.session import activation, launcher, startup
 from torchport.session.options import silencing
-from torchport.settings import DRIVERS, FACES, Settings, make_dump_folder, parse_size
+from torchport.settings import DRIVERS, FACES, SIMULATED, Settings, make_dump_folder, parse_size
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,6 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory", metavar="SIZE", help="each device's memory, such as 8GiB")
     add("--warp", type=int, metavar="32|64", help="the virtual GPU's lanes to a warp")
     add("--discrete", action="store_true", help="make the virtual GPU's memory unreadable by the CPU")
+    add("--simulate", metavar="|".join(SIMULATED), help="run this AMD GPU's machine code on the CPU")
     add("--check", action="store_true", help="report stream and graph bugs at their lines")
     add(
         "--ignore-package",
@@ -97,6 +98,7 @@ def main(arguments: list[str]) -> int:
         memory=None if options.memory is None else parse_size(options.memory),
         warp=options.warp,
         discrete=options.discrete,
+        simulate=options.simulate,
         trace=options.trace is not None,
         dump_kernels=None if options.dump_kernels is None else make_dump_folder(options.dump_kernels),
         **silencing(options.ignore_package, options.ignore_origin, options.baseline),

@@ -36,7 +36,7 @@ def start(config: pytest.Config) -> None:
     options = config.known_args_namespace
     given = {
         name: value
-        for name in ("driver", "profile", "devices", "memory", "warp", "discrete", "check", "dump_kernels")
+        for name in "driver profile devices memory warp discrete simulate check dump_kernels".split()
         if (value := getattr(options, f"torchport_{name}")) is not None and value is not False
     }
     if given.get("driver") == "auto":
@@ -118,6 +118,8 @@ class Session:
         if drivers.is_virtual(settings):
             kind = "discrete " if settings.discrete else ""
             words.append(f"{settings.devices or 1} x {kind}{settings.profile or profiles.DEFAULT} (virtual)")
+        if settings.simulate:
+            words.append(f"{settings.devices or 1} x {settings.simulate} (simulated)")
         return f"torchport: {', '.join(words + ['checking'] * settings.check)}"
 
     @pytest.hookimpl(wrapper=True)

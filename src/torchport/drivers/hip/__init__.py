@@ -33,8 +33,8 @@ class HipDriver(Driver):
     name = "hip"
     platform = platforms.HIP
 
-    def __init__(self, settings: Settings) -> None:
-        self._rocm = rocm.find()
+    def __init__(self, settings: Settings, installed: rocm.Rocm) -> None:
+        self._rocm = installed
         self._is_overlay = settings.driver == "overlay"
         self.installation = self._rocm.home
         self.platform_version = "{}.{}.{}".format(*self._rocm.version)
@@ -65,7 +65,7 @@ class HipDriver(Driver):
         file, package = _PACKAGES.get(library, (library.lower(),) * 2)
         return f"Install ROCm's package `{package}`" if library and not self._rocm.library(file) else None
 
-    def collectives(self) -> Installation:
+    def collectives(self) -> Installation | None:
         library = self._rocm.library("rccl")
         return Installation("RCCL", str(library) if library else None, "Install ROCm's package `rccl`.")
 
@@ -147,10 +147,17 @@ def compiler_flags(architecture: str, lanes: int | None = None) -> list[str]:
 
 
 def capabilities(settings: Settings) -> Capabilities:
+    if settings.simulate:
+        return Capabilities(runs_amd_binaries=True, runs_triton=True, is_simulated=True)
     libraries = {"gemm": "hipBLAS", "convolution": "MIOpen", "batch_norm": "MIOpen"}
     libraries |= {"fft": "hipFFT", "sparse": "hipSPARSE", "triangular_solve": "hipBLAS"}
     libraries |= dict.fromkeys(("factoring", "spectrum"), "hipSOLVER")
     return Capabilities(libraries=libraries, runs_amd_binaries=True, runs_triton=True, can_overlay=True)
 
 
-open_driver = HipDriver
+def open_driver(settings: Settings) -> HipDriver:
+    if not settings.simulate:
+        return HipDriver(settings, rocm.find())
+    from torchport.drivers.hip.simulator.driver import SimulatedDriver
+
+    return SimulatedDriver(settings)

@@ -1,0 +1,1 @@
+"""What each instruction does: AMD's pseudocode, parsed, corrected and turned into C++."""
