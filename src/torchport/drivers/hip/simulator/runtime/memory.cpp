@@ -123,6 +123,14 @@ hipError_t hipMemsetAsync(void* data, int value, size_t bytes, hipStream_t strea
   REQUIRE(bytes <= room_at(data), hipErrorInvalidValue);
   return enqueue(stream, [=] { memset(data, value, bytes); });
 }
+hipError_t hipMemset2DAsync(void* data, size_t pitch, int value, size_t width, size_t height,
+                            hipStream_t stream) {
+  if (!width || !height) return hipSuccess;
+  REQUIRE(width <= pitch && pitch * (height - 1) + width <= room_at(data), hipErrorInvalidValue);
+  return enqueue(stream, [=] {
+    for (size_t row = 0; row < height; row++) memset(static_cast<char*>(data) + row * pitch, value, width);
+  });
+}
 hipError_t hipMemset(void* data, int value, size_t bytes) {
   return hipMemsetAsync(data, value, bytes, nullptr);
 }

@@ -160,6 +160,11 @@ hipError_t hipGetProcAddress(const char* name, void** function, int, uint64_t, i
   return hipSuccess;
 }
 
+// For clusters of groups, which none of these cards has. Triton does not start without it.
+hipError_t hipDrvLaunchKernelEx(const void*, hipFunction_t, void**, void**) {
+  return last_error = hipErrorNotSupported;
+}
+
 }  // extern "C"
 
 // ---- Modules ----
@@ -183,6 +188,10 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
   return hipSuccess;
 }
 
+const char* hipKernelNameRefByPtr(const void* on_host, hipStream_t) {
+  LOCKED;
+  return registered.contains(on_host) ? registered.at(on_host).name.c_str() : nullptr;
+}
 hipError_t hipFuncGetAttribute(int* value, hipFunction_attribute attribute, hipFunction_t function) {
   const Kernel& kernel = kernel_of(function);
   const std::map<hipFunction_attribute, u32> known = {
