@@ -14,7 +14,9 @@
 // After it, as HIP includes <math.h> too.
 #include <hip/hip_runtime.h>
 #include <torchport/hip_names.h>
+#include <torchport/version.h>
 
+#define CUDART_VERSION __TP_CUDA_VERSION
 #define CUDART_CB
 
 // These give the width of the warp that kernels see.
