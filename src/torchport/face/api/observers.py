@@ -15,6 +15,7 @@ from torchport.report.recorder import Recorder
 from torchport.runtime import hazards
 from torchport.runtime.locator import Locator
 from torchport.settings import Settings
+from torchport.toolchain.packages import package_folder
 
 _NativeParty = tuple[str, int, int, int, int, int, bool]  # see `party`
 _native: Native = None
@@ -42,7 +43,8 @@ def start_afresh() -> None:
 
 def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     global _native, _locator
-    locator = _NamingLocator([os.path.dirname(package.__file__ or "") for package in (torch, torchport)])
+    framework = [os.path.dirname(package.__file__ or "") for package in (torch, torchport)]
+    locator = _NamingLocator([*framework, *map(str, filter(None, [package_folder("triton")]))])
     _native, _locator = native, locator
 
     def stream_name(slot: int) -> str | None:

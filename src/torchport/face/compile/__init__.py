@@ -30,7 +30,9 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
 
     inductor_module, trees_module = "torch._inductor.compile_fx", "torch._inductor.cudagraph_trees"
     compiling = Feature("torch.compile", f"{inductor_module}:compile_fx")
-    compiling.install_after_import("torch._inductor.config", paths.configure)
+    launches_triton = driver.capabilities.runs_triton and bool(torch.version.hip)
+    if not launches_triton:  # else Dynamo takes a Triton kernel into its graph, as on a GPU
+        compiling.install_after_import("torch._inductor.config", paths.configure)
     compiling.install_after_import(inductor_module, install_inductor)
     if naming.device_type() == "cuda":  # PyTorch captures no compiled code on other devices
         capturing = Feature('torch.compile\'s mode="reduce-overhead"', f"{trees_module}:cudagraphify_impl")
@@ -39,7 +41,7 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             capturing.install_after_import(
                 trees_module, lambda module: paths.guard_captures(module, recorder)
             )
-    if driver.capabilities.runs_triton and torch.version.hip:
+    if launches_triton:
         backend = "triton.backends.amd.driver"
         triton = Feature("Triton kernels", f"{backend}:HIPLauncher.__init__", package="triton")
         part = triton.part("foreign_launch")
