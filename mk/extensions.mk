@@ -3,7 +3,8 @@ BUILDS ?= $(HOME)/.cache/torchport-builds
 TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
-.PHONY: bench-cu bench-compute-sanitizer packages packages-amd extensions-on-nvidia
+.PHONY: bench-cu bench-compute-sanitizer packages packages-amd packages-simulated
+.PHONY: extensions-on-amd extensions-on-nvidia
 
 bench-cu: setup
 	$(PYTHON) benchmarks/cu_kernels.py $(ARGS)
@@ -18,6 +19,16 @@ packages: source-fetch
 
 packages-amd: source-fetch amd-toolchain
 	$(PACKAGE_TABLE) --target $(TARGET) $(ARGS)
+
+SIMULATE ?= gfx942
+SIMULATED_PACKAGES ?= torchsort torch-scatter chamferdist torch-discounted-cumsum accelerated-scan nerfacc
+packages-simulated: DRIVER = $(SIMULATE)
+packages-simulated: source-fetch amd-toolchain
+	$(PIP) rich tqdm
+	$(PACKAGE_TABLE) --simulate $(SIMULATE) $(SIMULATED_PACKAGES) $(ARGS)
+
+extensions-on-amd: setup amd-toolchain
+	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_amd.py $(ARGS)
 
 # It needs an NVIDIA GPU and nvcc.
 extensions-on-nvidia: setup

@@ -15,6 +15,6 @@ behaviour:
 	$(VENV)/recorded/bin/torchport run --driver host --check tests/card/behaviour.py $(ARGS)
 
 # Triton goes beside the environment, so that the other tests run as they do without it.
-triton-tests: setup
+triton-tests: setup amd-toolchain
 	test -d $(VENV)/triton || $(PIP) --no-deps --target $(VENV)/triton triton==3.7.1
 	TORCHPORT_TEST_TRITON=1 PYTHONPATH="$(abspath $(VENV)/triton)" $(PYTHON) -m pytest tests/test_compile.py -k triton

@@ -42,3 +42,13 @@ def test_triton(runner):
     assert summary.count("[out-of-bounds]") == 2
     assert "add_kernel writes 4 bytes at offset 512 of a tensor of 512 bytes" in summary
     assert "follow_kernel reads 4 bytes outside every tensor" in summary
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")
+@pytest.mark.parametrize("architecture", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+def test_triton_compiles_for_amd(runner, architecture):
+    is_whole = architecture == "gfx942"
+    tests = "test_triton_amd.py" if is_whole else "test_triton_amd.py::test_matmul"
+    summary, _ = run_suite(runner, ["--simulate", architecture], tests)
+    assert summary.count("[stream-race]") == summary.count(": error: ") == 2 * is_whole
+    assert ("add_kernel" in summary) == is_whole and "jit.py" not in summary

@@ -41,7 +41,7 @@ ALLOWED = [
     ),
     Skip("planted/*", "only host can add a second GPU", DRIVER != "host"),
     # Another of CI's steps runs these.
-    Skip("test_compile.py::test_triton", "`make triton-tests` installs Triton", NO_TRITON),
+    Skip("test_compile.py::test_triton*", "`make triton-tests` installs Triton", NO_TRITON),
     Skip("test_vendor_headers.py::*", "*.h is not installed", NO_CUDA_WHEEL),
     Skip("workflows/test_torchvision.py", "could not import 'torchvision'*", NO_CUDA_WHEEL),
     Skip("workflows/test_newer_calls.py::*", "came with torch 2.*"),
@@ -52,11 +52,13 @@ ALLOWED = [
     Skip("drivers/test_compilers.py::*", "needs ocloc, *", OUTSIDE_CI),
     Skip("drivers/test_headers.py::*", "needs opencl-c-headers", OUTSIDE_CI),
     Skip("extensions/test_build.py::*", "no ROCm with its compiler and headers *", OUTSIDE_CI),
+    Skip("extensions/test_amd.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),
     # Too slow for CI.
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", NOT_LONG),
     Skip("drivers/*", "see `make test-drivers`", NOT_LONG),
+    Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", NOT_LONG),
     # What the machine lacks.
     Skip("drivers/test_conformance.py::test_opencl_with_two_devices", "needs two cores", OUTSIDE_CI),
     Skip("extensions/test_build.py::test_nvidia_objects", "needs NVIDIA's nvcc"),

@@ -1,11 +1,14 @@
 """Builds real extensions unedited, runs their GPU tests, and prints a row for each.
 
-python tests/extensions/packages/table.py CORPUS WORK [NAME...] [--driver D | --target ARCH] [--check]
+python tests/extensions/packages/table.py CORPUS WORK [NAME...] [--driver D | --simulate ARCH | --target ARCH]
+    [--check]
 
-What WORK holds already is not built again. torchsort's tests need the package fast_soft_sort on PYTHONPATH.
+What WORK holds already is not built again. torchsort's own tests run only with the package fast_soft_sort
+on PYTHONPATH.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -36,7 +39,7 @@ PACKAGES = {
     "torch-discounted-cumsum": Package(
         ("tests/test.py", "-k", "not speed"), environment={"CUDA_VISIBLE_DEVICES": "0"}
     ),
-    "torchsort": Package(("tests",)),
+    "torchsort": Package(("tests",) if importlib.util.find_spec("fast_soft_sort") else ours("Torchsort")),
     "chamferdist": Package(ours("Chamferdist")),
     "sru": Package(ours("Sru"), installs=False),
     "basicsr": Package(environment={"BASICSR_EXT": "True"}),
@@ -71,10 +74,12 @@ def logged(command: list, log: Path, **options) -> str:
     return next((line.strip() for line in lines if re.search(r"\berror\b|Error:", line)), lines[-1])[:300]
 
 
-def build_and_test(name: str, source: Path, work: Path, driver: str, check: bool = False) -> str:
+def build_and_test(
+    name: str, source: Path, work: Path, driver: str, check: bool = False, simulate: str = ""
+) -> str:
     package, site, copy = PACKAGES[name], work / "site" / name, work / name
     environment = os.environ | package.environment
-    run = [*TORCHPORT, "run", "--driver", driver]
+    run = [*TORCHPORT, "run", *(["--simulate", simulate] if simulate else ["--driver", driver])]
     if not copy.exists():
         shutil.copytree(source, copy)
     if not package.installs:
@@ -132,6 +137,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--driver", default="host")
+    parser.add_argument("--simulate", default="")
     parser.add_argument("--target")
     parser.add_argument("--check", action="store_true")
     options = parser.parse_intermixed_args()
@@ -142,7 +148,7 @@ def main() -> None:
         if options.target:
             row = cross_compile(name, source, work, options.target)
         else:
-            row = build_and_test(name, source, work, options.driver, options.check)
+            row = build_and_test(name, source, work, options.driver, options.check, options.simulate)
         print(f"| {name} | {row} |", flush=True)
 
 
