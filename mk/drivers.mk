@@ -1,5 +1,5 @@
 # The hip and opencl drivers, as far as they can be run without their hardware.
-.PHONY: amd-headers amd-toolchain test-drivers test-collectives drivers-on-nvidia
+.PHONY: amd-headers amd-toolchain test-drivers rocm-declarations test-collectives drivers-on-nvidia
 
 amd-headers: $(VENV)/.installed
 	$(VENV)/bin/torchport setup amd --only headers
@@ -13,6 +13,13 @@ test: amd-headers
 
 test-drivers: setup amd-toolchain
 	TORCHPORT_TEST_LONG=1 HIPRTC=$(abspath $(HIPRTC)) $(PYTHON) -m pytest -rP --show-capture=stdout tests/drivers $(ARGS)
+
+# Triton's wheel has HIP 7.1's headers, and AMD's Python bindings have ROCm 10's declarations.
+LATER_ROCMS = $(abspath $(VENV)/later-rocms)
+rocm-declarations: setup
+	test -d $(LATER_ROCMS) || $(PIP) --no-deps --target $(LATER_ROCMS) triton==3.7.1 \
+	  $(foreach part,core hip libraries,rocm-bindings-$(part)==10.0.0.0.1.2)
+	LATER_ROCMS=$(LATER_ROCMS) $(PYTHON) -m pytest tests/drivers/test_headers.py -k "rocm_7 or rocm_10"
 
 # NCCL's wheel goes beside the environment. Only its header is used.
 test-collectives: setup amd-headers

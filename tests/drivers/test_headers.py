@@ -1,5 +1,6 @@
 """The `hip` and `opencl` drivers declare what they call. This holds them to the vendors' own files."""
 
+import os
 import re
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from torchport.drivers.hip import translation
 from torchport.toolchain.cxx import run_compiler
 
 SOURCES = Path(torchport.__file__).parent
+NUMERICS_CONSTANTS = SOURCES / "drivers/hip/numerics_constants.h"
+LATER_ROCMS = os.environ.get("LATER_ROCMS")  # the folder of the wheels that have their declarations
+needs_later_rocms = pytest.mark.skipif(not LATER_ROCMS, reason="see `make rocm-declarations`")
 # Two declarations are interchangeable if each parameter and the result agree in size and in kind.
 SAME_SHAPE = """
 #include <cstddef>
@@ -62,17 +66,67 @@ def test_hip_is_declared_as_amd_declares_it(amd_headers):
     compare("hip/api.h", ["hip/hip_runtime_api.h"], flags, HIP_STRUCTS)
 
 
+@needs_later_rocms
+def test_hip_is_declared_as_rocm_7_declares_it():
+    folder = Path(LATER_ROCMS, "triton/backends/amd/include")
+    flags = ["-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__", f"-I{folder}"]
+    compare(
+        "hip/api.h", ["hip/hip_runtime_api.h"], flags, f"{HIP_STRUCTS}static_assert(HIP_VERSION_MAJOR == 7);"
+    )
+
+
+def of_rocm_10(folder, functions, constants):
+    """The flags with which "rocm_10.h" declares these as ROCm 10 does."""
+    program = [
+        sys.executable,
+        Path(__file__).with_name("rocm_bindings.py"),
+        LATER_ROCMS,
+        *functions,
+        "--",
+        *constants,
+    ]
+    (folder / "rocm_10.h").write_bytes(subprocess.run(program, stdout=subprocess.PIPE, check=True).stdout)
+    return [f"-I{folder}"]
+
+
+@needs_later_rocms
+def test_hip_is_declared_as_rocm_10_declares_it(tmp_path):
+    _, constants, functions = declared("hip/api.h")
+    compare("hip/api.h", ["rocm_10.h"], of_rocm_10(tmp_path, functions, constants), HIP_STRUCTS)
+
+
+@needs_later_rocms
+def test_the_libraries_are_declared_as_rocm_10_declares_them(tmp_path):
+    """Its bindings have neither MIOpen, rocBLAS nor hipfftXt.h, so those are held to ROCm 6 alone."""
+    text, constants, functions = declared("hip/libraries_api.h")
+    functions = [name for name in functions if name.startswith("hipblas")]
+    constants = {name: value for name, value in constants.items() if name.startswith("HIP")}
+    plain = {name: name.removesuffix("_v2") for name in functions}  # as blas.cpp finds them
+    checks = [f"static_assert(same_shape(tp::hip::{ours}, ::{theirs}));" for ours, theirs in plain.items()]
+    checks += [f"static_assert({name} == {value});" for name, value in constants.items()]
+    numerical = re.sub(r"int hipfftXt\w+\(.*?;", "", translated_numerics(), flags=re.DOTALL)
+    numerical = numerics.comparison(numerical, NUMERICS_CONSTANTS.read_text())
+    names = [*plain.values(), *re.findall(r", ::(\w+)\)", numerical)]
+    flags = of_rocm_10(tmp_path, names, [*constants, *re.findall(r"static_assert\((HIP\w+) ==", numerical)])
+    source = "\n".join(['#include "rocm_10.h"', text, numerical, *checks])
+    assert len(names) > 100
+    run_compiler([*flags, "-std=c++20", "-w", "-fsyntax-only", "-x", "c++", "-"], source)
+
+
 def test_hipblas_and_miopen_are_declared_as_amd_declares_them(amd_headers):
     theirs = ["hipblas/hipblas.h", "rocblas/rocblas.h", "miopen/miopen.h"]
     compare("hip/libraries_api.h", theirs, standins.FLAGS, MIOPEN_STRUCTS)
 
 
-def test_the_translated_numerical_calls_are_amds(amd_headers):
+def translated_numerics():
     translated = translation.translate()
-    api = translated[translated.index("inline int data_type_of") :]
+    return translated[translated.index("inline int data_type_of") :]
+
+
+def test_the_translated_numerical_calls_are_amds(amd_headers):
     theirs = "hipblas/hipblas hipfft/hipfft hipfft/hipfftXt hipsolver/hipsolver hipsparse/hipsparse".split()
     source = "".join(f"#include <{name}.h>\n" for name in theirs)
-    source += numerics.comparison(api, (SOURCES / "drivers/hip/numerics_constants.h").read_text())
+    source += numerics.comparison(translated_numerics(), NUMERICS_CONSTANTS.read_text())
     run_compiler([*standins.FLAGS, "-fsyntax-only", "-x", "c++", "-"], source)
 
 

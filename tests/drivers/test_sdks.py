@@ -61,11 +61,11 @@ def test_rocms_runtime_and_compiler_are_found_together(install):
 def test_amds_wheels_compile_with_the_one_that_has_thrust(install):
     core = install("site/_rocm_sdk_core", *ROCM)
     with pytest.raises(TorchportError, match=r"rocm\[devel\].*rocm-sdk init"):
-        rocm.find_compiler(rocm.find().home)
+        rocm.find_compiler(core)
     install("opt/rocm", *ROCM)
     devel = install("site/_rocm_sdk_devel", *ROCM, "include/thrust/complex.h")
     assert rocm.find().runtime.parents[1] == core
-    assert rocm.find_compiler() == rocm.find_compiler(rocm.find().home) == devel
+    assert rocm.find_compiler() == rocm.find_compiler(core) == devel
 
 
 def test_the_newest_of_several_compilers(install):

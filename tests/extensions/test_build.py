@@ -65,6 +65,39 @@ def test_the_api_and_a_pytorch_extension_compile_for_amd(runner, rocm):
     assert "add_row_sums<c10::BFloat16>" in done.stdout
 
 
+@pytest.mark.slow
+def test_cubs_iterators_need_none_of_hipcubs(runner, rocm):
+    """hipCUB 5 has dropped them, so they are hidden here."""
+    names = (
+        "ConstantInputIterator",
+        "CountingInputIterator",
+        "DiscardOutputIterator",
+        "TransformInputIterator",
+    )
+    hide, show = (
+        "".join(line.format(name) for name in names) for line in ("#define {0} Gone{0}\n", "#undef {0}\n")
+    )
+    runner.write("hipcub5/hipcub/hipcub.hpp", f"{hide}#include_next <hipcub/hipcub.hpp>\n{show}")
+    source = """
+        #include <cub/cub.cuh>
+        struct Half { __host__ __device__ float operator()(int x) const { return x / 2.f; } };
+        void use(void* storage, size_t bytes, float* sum, int* count) {
+          using Counting = cub::CountingInputIterator<int>;
+          cub::TransformInputIterator<float, Half, Counting> halves(Counting(0), Half());
+          cub::DeviceReduce::Sum(storage, bytes, halves, sum, 8);
+          cub::DeviceSelect::Flagged(storage, bytes, halves, cub::ConstantInputIterator<bool>(true),
+                                     cub::DiscardOutputIterator<>(), count, 8);
+        }
+        __global__ void kernel(int* x) {  // hipCUB's would have 64 lanes
+          __shared__ cub::WarpReduce<int, 32>::TempStorage storage;
+          static_assert(std::is_same_v<cub::WarpReduce<int>, cub::WarpReduce<int, 32>>);
+          *x = cub::WarpReduce<int>(storage).Reduce(*x, cub::Max());
+        }
+    """
+    done = build(runner, "--target", "gfx90a", "-Ihipcub5", runner.write("iterators.cu", source), "-o", "out")
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("target", ["gfx90a", "host"])
 def test_an_error_names_the_original_line_and_the_rest_is_built(runner, request, target):
     if target != "host":

@@ -59,6 +59,7 @@ ALLOWED = [
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", NOT_LONG),
     Skip("drivers/*", "see `make test-drivers`", NOT_LONG),
     Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", NOT_LONG),
+    Skip("drivers/test_headers.py::*", "see `make rocm-declarations`"),
     # What the machine lacks.
     Skip("drivers/test_conformance.py::test_opencl_with_two_devices", "needs two cores", OUTSIDE_CI),
     Skip("extensions/test_build.py::test_nvidia_objects", "needs NVIDIA's nvcc"),

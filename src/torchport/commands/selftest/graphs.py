@@ -90,3 +90,26 @@ def a_failed_capture_leaves_the_device_usable() -> None:
                 refusals += 1
     expect(refusals == 2, "item() is refused, and spoils the capture")
     expect((x + 1).item() == 2, "the device works afterwards")
+
+
+@check
+def an_unjoined_capture_leaves_its_streams_usable() -> None:
+    x, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
+    origin, side = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    refusal = ""
+    with torch.cuda.stream(origin):
+        graph.capture_begin()
+        side.wait_stream(origin)
+        with torch.cuda.stream(side):
+            x.add_(1)
+        try:
+            graph.capture_end()
+        except RuntimeError as error:
+            refusal = str(error)
+    expect("unjoined" in refusal, "the capture is refused for its unjoined work")
+    for stream in (origin, side):
+        with torch.cuda.stream(stream):
+            x.mul_(2)
+        stream.synchronize()
+    expect(x.item() == 4, "both streams run their work afterwards")

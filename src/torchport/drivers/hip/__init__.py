@@ -36,7 +36,7 @@ class HipDriver(Driver):
     def __init__(self, settings: Settings, installed: rocm.Rocm) -> None:
         self._rocm = installed
         self._is_overlay = settings.driver == "overlay"
-        self.installation = self._rocm.home
+        self.installation = self._rocm.runtime.parents[1]
         self.platform_version = "{}.{}.{}".format(*self._rocm.version)
         self.dnn_version = self._rocm.miopen_version()
         compiler = self._rocm.library("hiprtc")

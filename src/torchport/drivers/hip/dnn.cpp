@@ -17,6 +17,7 @@ using Descriptor = std::unique_ptr<void, int (*)(void*)>;
 
 const std::map<c10::ScalarType, int> kDnnTypes = {
     {c10::kFloat, miopenFloat}, {c10::kHalf, miopenHalf}, {c10::kBFloat16, miopenBFloat16}};
+constexpr size_t kHandleMebibytes = 192;  // rocBLAS's largest workspace, and room for hipBLASLt's
 float one = 1, zero = 0;  // MIOpen takes no other scales, and some of its calls want them writable
 
 std::vector<int> as_ints(const std::vector<int64_t>& values) { return {values.begin(), values.end()}; }
@@ -63,7 +64,11 @@ class Miopen {
   void* handle_on(Queue queue) {
     driver.make_current(queue.device);
     void*& handle = handles_[queue.device];
-    if (!handle) CALL_MIOPEN(miopenCreateWithStream, &handle, queue.handle);
+    if (!handle) {  // hipBLASLt, which it starts, ends the process if it cannot allocate
+      TORCH_CHECK_WITH(OutOfMemoryError, driver.free_memory(queue.device) >= kHandleMebibytes << 20,
+                       "HIP out of memory. MIOpen needs ", kHandleMebibytes, " MiB to start.");
+      CALL_MIOPEN(miopenCreateWithStream, &handle, queue.handle);
+    }
     CALL_MIOPEN(miopenSetStream, handle, queue.handle);
     return handle;
   }
@@ -258,12 +263,13 @@ class MiopenDnn {
   }
 
   // Within the limits that PyTorch's ROCm build keeps by default. Our own kernels take the rest.
-  std::unique_ptr<Routine> batch_norm(int, const BatchNorm& problem) {
+  std::unique_ptr<Routine> batch_norm(int device, const BatchNorm& problem) {
     if (!takes(problem.input, problem.dtype) || !is_contiguous(problem.input)) return nullptr;
     std::lock_guard lock(miopen_.mutex);
     size_t major, minor, patch;
     CALL_MIOPEN(miopenGetVersion, &major, &minor, &patch);
     if (problem.dtype == c10::kBFloat16 && major * 100 + minor < 304) return nullptr;
+    miopen_.handle_on(miopen_.trial_queue(device));  // now, while a lack of memory can be mended
     return std::make_unique<MiopenBatchNorm>(miopen_, problem);
   }
 

@@ -36,11 +36,6 @@ class Rocm:
         """AMD's wheels split one installation into several."""
         return self.runtime.parents[1].name.startswith("_rocm_sdk")
 
-    @property
-    def home(self) -> Path:
-        """Where its compiler and headers are, if it has them."""
-        return self.runtime.parents[2] / "_rocm_sdk_devel" if self.is_in_wheels else self.runtime.parents[1]
-
     def library(self, name: str) -> Path | None:
         """From this installation alone, as releases do not mix."""
         siblings = self.runtime.parents[2].glob("_rocm_sdk_libraries*/lib") if self.is_in_wheels else ()
@@ -147,6 +142,8 @@ def find() -> Rocm:
 
 def find_compiler(preferred: Path | None = None) -> Path:
     """A ROCm with clang and the headers. `preferred` is the running one's, as releases should not mix."""
+    if preferred and preferred.name == "_rocm_sdk_core":
+        preferred = preferred.with_name("_rocm_sdk_devel")  # see `_places`
     for home in (preferred, *(home for place in _places() for home in place.homes)):
         if home and os.path.exists(home / "include/hip/hip_runtime.h") and clang_in(home):
             return home.absolute()

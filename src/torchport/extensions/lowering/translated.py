@@ -19,6 +19,11 @@ from torchport.source.syntax.project import Project, Unit
 from torchport.source.tables import names
 
 _OLD_WARP_CALLS = {"__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot", "__any", "__all"}
+# hipCUB's warp classes take a warp to have 64 lanes on some cards, and hipCUB 5 lacks these iterators.
+_OUR_CUB = (
+    r"Warp(?:Reduce|Scan|Load|Store)|WARP_(?:LOAD|STORE)_\w+|(?:Constant|Counting|Transform)InputIterator"
+)
+_OUR_CUB += "|DiscardOutputIterator"
 _PORTED_LANES = re.compile(r"(?i)\b\w*(?:warp|wave)\w*\W+64\b")
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:.*\\\r?\n)*.*", re.MULTILINE)
 
@@ -67,12 +72,23 @@ def _translate(unit: Unit, lanes: int, is_hip: bool) -> str:
     translation = translate(unit, Options(keep_masks=True))
     document, changes = unit.document, translation.changes
     changes.edits[:] = [edit for edit in changes.edits if f"#include <{RUNTIME_HEADER}>" not in edit.text]
+    _keep_our_cub(document, changes)
     _use_logical_warps(document, changes, lanes)
     _refuse_ptx(unit, changes)
     _align_by_attribute(document, changes)
     if lanes == 32 and not is_hip:
         _warn_of_wide_warps(unit)
     return _CONDITION.sub(_as_rocm_build, translation.text()) if is_hip else translation.text()
+
+
+def _keep_our_cub(document: Document, changes: Changes) -> None:
+    """`cub` stays before the names that include/amd/cub/cub.cuh serves, and where it is opened for them."""
+    if re.search(rf"\b(?:{_OUR_CUB})\b", document.code):
+        kept = {
+            found.start()
+            for found in re.finditer(rf"\bcub\b(?:\s*::\s*(?:{_OUR_CUB})\b|\s*;)", document.code)
+        }
+        changes.edits[:] = [edit for edit in changes.edits if edit.text != "hipcub" or edit.start not in kept]
 
 
 def _use_logical_warps(document: Document, changes: Changes, lanes: int) -> None:

@@ -77,6 +77,13 @@ inline bool is_current(int device) {
   return hipGetDevice(&current) == hipSuccess && current == device;
 }
 
+// As some libraries do for each new handle. HIP refuses it while any stream captures.
+inline bool clear_new_memory() {
+  void* data;
+  constexpr size_t kBytes = 2 << 20;
+  return hipMalloc(&data, kBytes) == hipSuccess && hipMemset(data, 0, kBytes) == hipSuccess;
+}
+
 inline bool run_in_order(hipStream_t stream, std::function<void()> work) {
   struct Job {
     std::function<void()> work;

@@ -72,6 +72,7 @@ hipsparseStatus_t multiply(hipsparseHandle_t handle, bool transposes, Csr a, Den
 }  // namespace
 
 hipsparseStatus_t hipsparseCreate(hipsparseHandle_t* handle) {
+  REQUIRE(clear_new_memory(), HIPSPARSE_STATUS_INTERNAL_ERROR);
   auto* made = new Handle;
   hipGetDevice(&made->device);
   return *handle = made, kDone;

@@ -12,6 +12,7 @@ miopenStatus_t miopenGetVersion(size_t* major, size_t* minor, size_t* patch) {
   return miopenStatusSuccess;
 }
 miopenStatus_t miopenCreateWithStream(miopenHandle_t* handle, hipStream_t stream) {
+  start_hipblaslt();
   hipGetDevice(&open(*handle = new Handle).device);
   return miopenSetStream(*handle, stream);
 }

@@ -33,9 +33,17 @@ static void load_kernels(int device) {
   abort();
 }
 
+inline void start_hipblaslt() {
+  if (clear_new_memory()) return;
+  fprintf(stderr, "Hip error: '%s' in hipblasLtCreate\n", hipGetErrorString(hipGetLastError()));
+  _Exit(EXIT_FAILURE);
+}
+
 inline RocblasHandle* new_rocblas_handle() {
   auto* handle = new RocblasHandle;
   hipGetDevice(&handle->device);
+  const std::string name = architecture_of(handle->device);
+  if (name == "gfx950" || name.starts_with("gfx12")) start_hipblaslt();
   return handle;
 }
 

@@ -1,5 +1,5 @@
 // libamdhip64 on the CPU: the simulator's runtime, but a module is a shared library, which the stand-in for
-// hipRTC has made. STANDIN_DEVICES and STANDIN_ARCHITECTURE describe the cards.
+// hipRTC has made. STANDIN_DEVICES, STANDIN_ARCHITECTURE and STANDIN_SECOND_ARCHITECTURE describe the cards.
 #include <dlfcn.h>
 #include <elf.h>
 #include <unistd.h>
@@ -25,7 +25,8 @@ const Cards& tp::simulator::cards() {
                   .lanes = is_cdna ? 64 : 32,
                   .multiprocessors = 4,
                   .lds_bytes = 65536,
-                  .memory_bytes = size_t{8} << 30};
+                  .memory_bytes = size_t{8} << 30,
+                  .other_architectures = {{1, setting("STANDIN_SECOND_ARCHITECTURE", architecture.c_str())}}};
 }
 
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {

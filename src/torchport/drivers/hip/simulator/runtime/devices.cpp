@@ -86,7 +86,9 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
   const Cards& card = cards();
   hipDeviceProp_t& all = *properties = {};
   snprintf(all.name, sizeof all.name, "%s", card.name.c_str());
-  snprintf(all.gcnArchName, sizeof all.gcnArchName, "%s", card.architecture.c_str());
+  const auto other = card.other_architectures.find(device);
+  snprintf(all.gcnArchName, sizeof all.gcnArchName, "%s",
+           (other == card.other_architectures.end() ? card.architecture : other->second).c_str());
   all.uuid = {char(device + 1)};
   all.pciBusID = device;
   all.major = card.major, all.minor = card.minor;

@@ -1,5 +1,5 @@
 // HIP's captures and graphs.
-#include <utility>
+#include <algorithm>
 
 #include "drivers/hip/simulator/runtime/state.h"
 
@@ -8,18 +8,27 @@ using namespace tp::simulator;
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
   LOCKED;
   REQUIRE(stream, hipErrorStreamCaptureUnsupported);
+  if (stream->capture && stream->capture->is_invalid && stream->capture->origin == stream) {
+    for (hipStream_t each : state.streams)
+      if (each->capture == stream->capture) each->last_nodes.clear();
+    return *stream->capture = {{}, stream}, hipSuccess;
+  }
   REQUIRE(!stream->capture, hipErrorIllegalState);
   return stream->capture = new ihipGraph{{}, stream}, hipSuccess;
 }
+// Unlike CUDA's, an end that fails leaves every stream as it was: capturing, or invalid.
 hipError_t hipStreamEndCapture(hipStream_t origin, hipGraph_t* graph) {
   LOCKED;
   REQUIRE(origin && origin->capture, hipErrorIllegalState);
   REQUIRE(origin->capture->origin == origin, hipErrorStreamCaptureUnmatched);
+  *graph = nullptr;
+  REQUIRE(!origin->capture->is_invalid, hipErrorStreamCaptureInvalidated);
+  for (hipGraphNode& node : origin->capture->nodes)
+    REQUIRE(!node.may_be_unjoined || std::ranges::count(origin->last_nodes, &node),
+            hipErrorStreamCaptureUnjoined);
   *graph = origin->capture;
   for (hipStream_t stream : state.streams)
     if (stream->capture == *graph) stream->capture = nullptr, stream->last_nodes.clear();
-  if ((*graph)->is_invalid) delete std::exchange(*graph, nullptr);
-  REQUIRE(*graph, hipErrorStreamCaptureInvalidated);
   return hipSuccess;
 }
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
@@ -39,6 +48,7 @@ hipError_t hipStreamUpdateCaptureDependencies(hipStream_t stream, hipGraphNode_t
                                               unsigned flags) {
   LOCKED;
   REQUIRE(stream->capture && flags == hipStreamSetCaptureDependencies, hipErrorIllegalState);
+  for (hipGraphNode_t dropped : stream->last_nodes) dropped->may_be_unjoined = false;
   return stream->last_nodes.assign(nodes, nodes + count), hipSuccess;
 }
 hipError_t hipGraphAddEventRecordNode(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t*, size_t,

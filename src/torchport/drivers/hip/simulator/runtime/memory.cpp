@@ -131,6 +131,12 @@ hipError_t hipMemset2DAsync(void* data, size_t pitch, int value, size_t width, s
     for (size_t row = 0; row < height; row++) memset(static_cast<char*>(data) + row * pitch, value, width);
   });
 }
+// Unlike CUDA's, it spoils every capture, even that of a stream that does not block.
 hipError_t hipMemset(void* data, int value, size_t bytes) {
+  LOCKED;
+  bool is_any_capturing = false;
+  for (hipStream_t stream : state.streams)
+    if (stream->capture) stream->capture->is_invalid = is_any_capturing = true;
+  REQUIRE(!is_any_capturing, hipErrorStreamCaptureImplicit);
   return hipMemsetAsync(data, value, bytes, nullptr);
 }

@@ -21,6 +21,7 @@ struct Cards {
   std::string name, architecture;
   int major, minor, lanes, multiprocessors, lds_bytes;
   size_t memory_bytes;
+  std::map<int, std::string> other_architectures;  // by device, where the cards differ
 };
 const Cards& cards();
 
@@ -89,7 +90,9 @@ inline hipError_t enqueue(hipStream_t handle, Task task) {
   hipStream_t stream = resolve(handle);
   if (!stream->capture) return order_with_null_stream(stream), stream->submit(std::move(task)), hipSuccess;
   REQUIRE(!stream->capture->is_invalid, hipErrorStreamCaptureInvalidated);
-  stream->last_nodes = {&stream->capture->nodes.emplace_back([task](hipStream_t on) { on->submit(task); })};
+  for (hipGraphNode_t node : stream->last_nodes) node->may_be_unjoined = false;
+  stream->last_nodes = {
+      &stream->capture->nodes.emplace_back([task](hipStream_t on) { on->submit(task); }, true)};
   return hipSuccess;
 }
 

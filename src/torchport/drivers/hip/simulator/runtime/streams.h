@@ -86,6 +86,7 @@ struct ihipEvent_t {
 // Nodes are made after those that they depend on, so replaying them in order is right.
 struct hipGraphNode {
   std::function<void(hipStream_t)> replay;
+  bool may_be_unjoined = false;  // it was captured, and nothing has followed it
 };
 struct ihipGraph {
   std::deque<hipGraphNode> nodes;

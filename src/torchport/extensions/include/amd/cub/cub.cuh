@@ -1,4 +1,4 @@
-// CUB on AMD. The block and warp classes are ours, as hipCUB's would take a warp to have 64 lanes.
+// CUB on AMD. Most of its names are translated to hipCUB's: see `_OUR_CUB` in lowering/translated.py.
 #pragma once
 
 #include <torchport/cub_block.h>
