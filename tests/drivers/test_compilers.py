@@ -8,6 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from kernels import catalogue
+
+from drivers.cross_compile import spills_on_amd
+from torchport.drivers.hip import toolchain
+from torchport.drivers.hip.tuning import TUNINGS
+from torchport.drivers.tuning import look_up
 
 IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
@@ -25,6 +31,14 @@ def cross_compile(target, *parts):
 def test_the_bandwidth_suite_spills_nothing_on_amd(real_rocm, target):
     result = cross_compile(target, "bandwidth")
     assert result["compiled"] >= 15 and result["spill"] == []
+
+
+def test_gathering_rows_spills_nothing_with_a_newer_llvm(real_rocm, monkeypatch):
+    """hipRTC 6.4 acts as the clang 20 that compiles for gfx950 does."""
+    monkeypatch.setenv("HIPRTC", str(toolchain.installed("gfx950").hiprtc))
+    kernels = catalogue.kernels_of(catalogue.family_calls(), "mi300x", False, look_up(TUNINGS, "gfx950"))
+    gathers = [kernel for kernel in kernels if kernel.name == "torchport_gather"]
+    assert gathers and not any(spills_on_amd(kernel, "gfx950") for kernel in gathers)
 
 
 def test_float_math_stays_in_float_on_amd(runner, real_rocm):

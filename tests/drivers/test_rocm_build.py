@@ -10,6 +10,7 @@ from drivers.mocks import mock_library
 from torchport import drivers
 from torchport.drivers import hip
 from torchport.drivers.hip import rocm, torch_build
+from torchport.extensions import targets
 from torchport.settings import Settings
 
 SHOW_RUNTIMES = """
@@ -54,6 +55,11 @@ def test_overlay_takes_the_driver_of_the_build(torch_folder):
     assert drivers.capabilities(Settings("overlay")) == hip.capabilities(Settings("hip"))
     (torch_folder / "lib/libc10_hip.so").unlink()
     assert drivers.capabilities(Settings("overlay")).runs_nvidia_binaries
+
+
+def test_the_simulator_refuses_extensions_that_would_reach_the_real_runtime(torch_folder):
+    assert not targets.refusal(Settings("hip"))
+    assert "PyTorch's CPU build" in targets.refusal(Settings("hip", simulate="gfx942"))
 
 
 @pytest.fixture
@@ -103,10 +109,9 @@ def test_hip_shares_the_runtime_of_amds_wheels(runner, beside):
     assert done.stdout == f"{rocm_build.VERSION} 2.0 0\n{runtime}\n", done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("TORCHPORT_TEST_LONG"), reason="see `make test-drivers`")
 def test_the_self_test_on_a_bundled_runtime(beside):
-    checks = [] if os.environ.get("TORCHPORT_TEST_LONG") else ["memory.", "graphs.", "products", "with_the"]
-    done, runtime = beside("doctor", "--driver", "hip", "--self-test", *checks)
+    done, runtime = beside("doctor", "--driver", "hip", "--self-test")
     assert done.returncode == 0 and " 0 failed" in done.stdout, done.stdout + done.stderr
     assert done.stdout.count(f" in {runtime.parent}, hipBLAS, MIOpen") == 2  # for `hip` and for `overlay`
 

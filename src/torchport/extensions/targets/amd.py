@@ -9,11 +9,12 @@ from typing import Self
 
 from torchport.drivers import hip
 from torchport.drivers.base import Driver
-from torchport.drivers.hip import rocm
+from torchport.drivers.hip import rocm, torch_build
 from torchport.errors import TorchportError
 from torchport.extensions.flags import Command
 from torchport.extensions.resources import Resources
 from torchport.extensions.targets.base import Target, is_hip, staged
+from torchport.settings import Settings
 from torchport.toolchain import cxx
 
 # Beside the runtime's. The sets that are left out are served under CUDA's names, by our own headers.
@@ -45,6 +46,15 @@ class Amd(Target):
         folder = str(rocm.find_compiler(driver.installation))
         home = str(driver.installation or "")
         return cls.for_installed_torch(vendor_folder=folder, architectures=architectures, runtime_home=home)
+
+    @classmethod
+    def refusal(cls, settings: Settings) -> str:
+        if not (settings.simulate and torch_build.c10_library()):
+            return ""
+        return (
+            "beside a ROCm build of PyTorch an extension would call the real HIP runtime, which that loads "
+            "for all, and not the simulator's. Use --simulate with PyTorch's CPU build."
+        )
 
     def with_warp(self, lanes: int) -> Self:
         for architecture in self.architectures:
