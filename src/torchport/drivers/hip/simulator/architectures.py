@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 # CDNA 2 has these opcodes where the later ones, which AMD's tables describe, have others or none.
 _CDNA2 = {
-    "MUBUF": {0x3E: "BUFFER_WBINVL1", 0x3F: "BUFFER_WBINVL1_VOL"},
+    "DS": {0x9D: "DS_GWS_BARRIER"},
+    "MUBUF": {0x29: "BUFFER_INVL2", 0x3E: "BUFFER_WBINVL1", 0x3F: "BUFFER_WBINVL1_VOL"},
     "VOP1": {0x38: ""},
     "VOP2": {0x16: "V_MAC_F32", 0x17: "V_MADMK_F32", 0x18: "V_MADAK_F32"},
     "VOP3": {0x116: "V_MAC_F32", 0x178: "", 0x1C1: "V_MAD_F32"},

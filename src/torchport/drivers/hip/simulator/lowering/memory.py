@@ -25,6 +25,9 @@ def lower(steps: Steps, instruction: Instruction) -> None:
         steps.add("fence")
     elif _NO_EFFECT.fullmatch(instruction.name):
         pass
+    elif instruction.name == "DS_GWS_BARRIER":
+        steps.add("arrive_in_grid", _data(steps, instruction, "addr"))
+        steps.add("wait_for_grid")
     elif instruction.encoding == "SMEM":
         _scalar(steps, instruction)
     elif instruction.encoding == "DS":

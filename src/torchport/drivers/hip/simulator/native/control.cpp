@@ -37,6 +37,16 @@ STEP(jump_to_address, from) {
 }
 
 STEP(barrier, unused) { return pause(w, s + 1, Status::kAtBarrier); }
+// CDNA 2's barrier of a whole grid. `from` holds the number of waves, less one.
+STEP(arrive_in_grid, from) {
+  const u64 waves = row_at(w, from)[__builtin_ctzll(active_lanes(w) | u64(1) << (kLanes - 1))] + u64(1);
+  return w.arrivals_awaited = (__atomic_fetch_add(w.arrivals, 1, __ATOMIC_SEQ_CST) / waves + 1) * waves,
+         s + 1;
+}
+STEP(wait_for_grid, unused) {
+  return __atomic_load_n(w.arrivals, __ATOMIC_SEQ_CST) >= w.arrivals_awaited ? s + 1
+                                                                             : pause(w, s, Status::kAsleep);
+}
 STEP(sleep, unused) { return pause(w, s + 1, Status::kAsleep); }
 STEP(end, unused) { return pause(w, s, Status::kEnded); }
 STEP(fence, unused) { return __atomic_thread_fence(__ATOMIC_SEQ_CST), s + 1; }

@@ -71,6 +71,8 @@ struct Wave {
   u32 lds_bytes;
   u8* scratch;
   u32 scratch_bytes;  // of each lane
+  u64* arrivals;      // of all waves at the grid's barrier
+  u64 arrivals_awaited;
   Services* services;
   Range known[4];    // the allocations that it reached last
   u64 pointers[64];  // where each lane's access goes, once it has been checked

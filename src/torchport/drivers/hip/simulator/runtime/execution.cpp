@@ -191,7 +191,7 @@ class Execution final : Services {
   }
 
   void start(Wave& w, Group& group, u32 index) {
-    w.resume = entry_, w.status = Status::kReady, w.services = this;
+    w.resume = entry_, w.status = Status::kReady, w.services = this, w.arrivals = &arrivals_;
     w.mode = kernel_.mode, w.has_ocp_fp8 = kernel_.has_ocp_fp8, w.code_base = kernel_.code_base;
     w.lds = group.lds.data(), w.lds_bytes = group.lds.size();
     w.scratch_bytes = kernel_.scratch_bytes;
@@ -312,6 +312,7 @@ class Execution final : Services {
   std::vector<u64> memory_;
   const Step* const entry_;
   std::atomic<u64> next_group_ = 0;
+  u64 arrivals_ = 0;
 };
 
 }  // namespace
