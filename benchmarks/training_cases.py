@@ -43,8 +43,8 @@ def new_gpt2(attention: str) -> Any:
         return GPT2LMHeadModel(GPT2Config(attn_implementation=attention))
 
 
-def gpt2(attention: str) -> Step:
-    model, tokens = new_gpt2(attention), torch.randint(50257, (8, 1024)).cuda()
+def gpt2(attention: str, batch: tuple[int, int] = (8, 1024)) -> Step:
+    model, tokens = new_gpt2(attention), torch.randint(50257, batch).cuda()
     return trainer(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
 
 
@@ -75,6 +75,7 @@ CASES: dict[str, Callable[[], Step]] = {
     "gpt2": partial(gpt2, "eager"),
     "resnet": partial(resnet, torch.contiguous_format),
     "gpt2-sdpa": partial(gpt2, "sdpa"),
+    "gpt2-short": partial(gpt2, "sdpa", (1, 128)),  # so that the GPU waits for the launches
     "resnet-channels-last": partial(resnet, torch.channels_last),
     "decoding": decoding,
     "decoding-again": decoding,  # after the first, so with shapes that the process has seen

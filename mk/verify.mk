@@ -1,7 +1,7 @@
 # The long suites. DRIVER picks the driver under test, and ARGS goes to the suite.
 DRIVER ?= host
 
-.PHONY: conformance conformance-base models bench bench-earlier bench-first-run bench-gpu bench-sanitizer pytorch-tests
+.PHONY: conformance conformance-base models bench bench-earlier bench-first-run bench-gpu bench-sanitizer bench-overlay-check pytorch-tests
 
 conformance: setup
 	$(PYTHON) -m torchport run --driver $(DRIVER) tests/conformance/opinfo.py $(ARGS)
@@ -28,6 +28,10 @@ bench-gpu: setup
 
 bench-sanitizer: setup
 	TORCHPORT_TEST_DRIVER=$(DRIVER) $(PYTHON) benchmarks/sanitizer.py $(ARGS)
+
+# It needs the same, with torchvision and transformers.
+bench-overlay-check: setup
+	$(PYTHON) benchmarks/overlay_check.py $(ARGS)
 
 pytorch-tests: setup
 	$(if $(FILE),,$(error Give PyTorch's test file: make pytorch-tests FILE=.../test/test_cuda.py))

@@ -36,6 +36,7 @@ PROGRAMS = [
     "tests/distributed/test_distributed.py::test_collectives_ddp_and_fsdp2[cuda]",
     "tests/probes",
     "tests/test_vendor_headers.py",
+    "tests/watching",
 ]
 # One process serves them all, as starting PyTorch costs more than most of them.
 ON_THE_DEVICE = [

@@ -104,10 +104,15 @@ class Settings:
                 "--profile, --devices, --warp and --discrete describe a virtual GPU, and "
                 f"`--driver {self.driver}` has none. Leave them out, or use `--driver host`."
             )
-        if self.needs_our_runtime and self.driver in ("native", "overlay"):
+        if (self.trace or self.memory is not None) and self.driver in ("native", "overlay"):
             raise TorchportError(
-                f"--check, --trace and --memory need torchport's runtime, and `--driver {self.driver}` keeps "
+                f"--trace and --memory need torchport's runtime, and `--driver {self.driver}` keeps "
                 "PyTorch's own. Use `--driver cuda` or `--driver host`."
+            )
+        if self.check and self.driver == "native":
+            raise TorchportError(
+                "`--driver native` leaves PyTorch alone, so --check would see nothing. Use "
+                "`--driver overlay` to watch PyTorch's own runtime, or `--driver cuda` or `--driver host`."
             )
         for name in self.ignore_packages:
             if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or name.endswith(".py"):

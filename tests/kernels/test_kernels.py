@@ -84,6 +84,8 @@ def test_overlay_asks_for_a_plan_only_where_it_may_gain(runner):
     assert asked.split() == ["aten::add.Tensor", "aten::mul_.Tensor"]
 
 
-def test_overlay_has_no_checker(runner):
-    done = runner.run("--driver", "overlay", "--check", "-c", "pass")
+def test_what_needs_our_runtime_is_refused_beside_pytorchs(runner):
+    done = runner.run("--driver", "overlay", "--trace", "trace.json", "-c", "pass")
     assert done.returncode == 2 and "`--driver overlay` keeps PyTorch's own" in done.stderr
+    done = runner.run("--driver", "native", "--check", "-c", "pass")
+    assert done.returncode == 2 and "Use `--driver overlay`" in done.stderr

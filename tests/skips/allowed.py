@@ -43,6 +43,7 @@ ALLOWED = [
     # Another of CI's steps runs these.
     Skip("test_compile.py::test_triton*", "`make triton-tests` installs Triton", NO_TRITON),
     Skip("test_vendor_headers.py::*", "*.h is not installed", NO_CUDA_WHEEL),
+    Skip("watching/*", "needs a CUDA build of PyTorch", NO_CUDA_WHEEL),
     Skip("workflows/test_torchvision.py", "could not import 'torchvision'*", NO_CUDA_WHEEL),
     Skip("workflows/test_newer_calls.py::*", "came with torch 2.*"),
     Skip("test_routes.py::test_the_list_of_fallbacks_*", "the list is of torch 2.13"),
@@ -66,5 +67,6 @@ ALLOWED = [
     Skip("extensions/test_build.py::test_nvidia_objects", "needs NVIDIA's nvcc"),
     Skip("kernels/in_process/test_libraries.py::*", "only cuDNN has fused attention", DRIVER != "cuda"),
     Skip("kernels/test_kernels.py::test_overlay", "needs an NVIDIA GPU and *", DRIVER != "cuda"),
+    Skip("watching/*::test_real_programs_*", "needs *", DRIVER != "cuda"),
     Skip("*", "* for x86", NOT_X86),
 ]

@@ -32,11 +32,7 @@ from torchport.toolchain.native import TorchBuild
 
 
 def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Recorder) -> None:
-    if torch.cuda._initialized:
-        raise TorchportError(
-            "CUDA is already initialised in this process. Call torchport.activate() before anything "
-            "uses CUDA, or start the program with `torchport run`."
-        )
+    patching.refuse_if_initialized()
     if settings.face == "xpu" and torch.xpu._is_compiled():
         raise TorchportError(
             f"torch {build.version} has an `xpu` of its own, which torchport can only leave alone. Use "

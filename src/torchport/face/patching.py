@@ -21,6 +21,7 @@ import torch
 
 from torchport.dispatch import naming
 from torchport.dispatch.releases import IS_ROCM_BUILD, ChangedError
+from torchport.errors import TorchportError
 
 ABSENT: Any = object()
 # Before any patch. A ROCm build has only some of a CUDA build's names, so it is taken as a CPU build is.
@@ -59,6 +60,14 @@ def transaction() -> Iterator[None]:
     finally:
         _under_way.reset(token)
     applied.extend(patches)
+
+
+def refuse_if_initialized() -> None:
+    if torch.cuda._initialized:
+        raise TorchportError(
+            "CUDA is already initialised in this process. Call torchport.activate() before anything "
+            "uses CUDA, or start the program with `torchport run`."
+        )
 
 
 def replace(target: object, **values: Any) -> None:

@@ -43,16 +43,29 @@ void Graph::begin_capture(PoolId pool, CaptureMode mode) {
 
   Lock lock;
   if (driver().has_graphs()) driver().begin_capture(stream.queue);
-  capture_id_ = ++last_capture_id;
-  captures[capture_id_] = this;
-  capture_count = captures.size();
+  open(stream);
   mode_ = mode;
   capturing_thread_ = std::this_thread::get_id();
-  origin_ = &stream;
   pool_ = pool == PoolId{} ? new_pool_id(/*user_created=*/false) : pool;
   allocator(device()).begin_routing(*pool_, this,
                                     [this](const Stream& asking) { return asking.capture == this; });
-  join({}, stream);
+}
+
+void Graph::open(Stream& origin) {
+  capture_id_ = ++last_capture_id;
+  captures[capture_id_] = this;
+  capture_count = captures.size();
+  origin_ = &origin;
+  join({}, origin);
+}
+
+void Graph::close() {
+  for (Stream* stream : std::exchange(streams_, {})) {
+    stream->capture = nullptr;
+    stream->capture_point = {};
+  }
+  captures.erase(std::exchange(capture_id_, 0));
+  capture_count = captures.size();
 }
 
 void Graph::stop_capturing() {
@@ -62,12 +75,7 @@ void Graph::stop_capturing() {
       if (!is_joined(*origin_, *side)) release_quietly([&] { join_in_driver(*origin_, *side); });
     driver_graph_ = driver().end_capture(origin_->queue);
   }
-  for (Stream* stream : std::exchange(streams_, {})) {
-    stream->capture = nullptr;
-    stream->capture_point = {};
-  }
-  captures.erase(std::exchange(capture_id_, 0));
-  capture_count = captures.size();
+  close();
   allocator(device()).end_routing(*pool_, this);
 }
 

@@ -63,6 +63,11 @@ class Graph {
   bool forbids_waiting_here() const;
   int device() const { return origin_->device(); }
 
+ protected:
+  // With the lock held. A capture of another runtime's needs no more: see Note [Watching PyTorch's runtime].
+  void open(Stream& origin);
+  void close();
+
  private:
   Node& append(Stream&, const char* op, Site);
   void stop_capturing();

@@ -64,7 +64,11 @@ def _install(settings: Settings, recorder: Recorder) -> None:
         if settings.driver == "overlay":
             from torchport.dispatch import overlay
 
-            overlay.install(build, driver, settings, recorder)
+            native = overlay.install(build, driver, settings, recorder)
+            if settings.check:
+                from torchport.face import watching
+
+                watching.install(native, settings, recorder)
         else:
             from torchport.face import install
 

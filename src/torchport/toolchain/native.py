@@ -4,7 +4,8 @@ Note [Parts]
 Every first run waits for the shim, so it holds only what all programs need. Anything else is a part: one
 file of dispatch/csrc/parts, with the .cpp files that it includes. It is compiled when it is first used, and
 can fail alone. A part calls the shim's functions and shares its variables. So a header declares a variable
-`extern`, and never `inline`: of that, each part would get a copy of its own.
+`extern`, and never `inline`: of that, each part would get a copy of its own. A larger part keeps its other
+files in a folder of its name, whose headers hide PyTorch's.
 """
 
 import os
@@ -27,7 +28,7 @@ _ON_EVERY_CALL = {
     "runtime": "allocator device launch region stream",
     "dispatch/csrc": "copy guard memory operator plan planned proxies",
 }
-_HOT_PARTS = "templates", "checker", "overlay"
+_HOT_PARTS = "templates", "checker", "overlay", "watcher"
 FLAGS = (
     *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility-inlines-hidden", "-DNDEBUG", "-w", "-pipe"),
     *("-include", "runtime/prelude.h"),
@@ -54,6 +55,7 @@ class _Unit:
     files: Sequence[Path]
     flags: Sequence[str]
     generated: str = ""
+    own_folder: Path | None = None
 
 
 def part_names() -> list[str]:
@@ -93,7 +95,8 @@ class NativeBuild:
 
     def part(self, name: str, shim: Path) -> Path:
         """A Python extension module too: see Note [Parts]."""
-        unit = _Unit(name, [_ROOT / _PARTS / f"{name}.cpp"], ("-O2" if name in _HOT_PARTS else "-Og",))
+        flags, folder = ("-O2" if name in _HOT_PARTS else "-Og",), _ROOT / _PARTS / name
+        unit = _Unit(name, [folder.with_suffix(".cpp")], flags, own_folder=folder)
 
         def make(path: Path) -> None:
             say(f"compiling the runtime's part `{name}`. This happens once, in a few seconds.")
@@ -120,15 +123,16 @@ class NativeBuild:
     def _digest(self, unit: _Unit) -> str:
         beside = sorted({header for path in unit.files for header in path.parent.glob("*.h")})
         included = (other for path in unit.files for other in _included_sources(path))
-        texts = (path.read_bytes() for path in (*unit.files, *included, *beside))
+        own = sorted(unit.own_folder.rglob("*.h")) if unit.own_folder else []
+        texts = (path.read_bytes() for path in (*unit.files, *included, *beside, *own))
         return cache.digest(self._key, *unit.flags, unit.generated, *texts)
 
     def _compile(self, unit: _Unit) -> Path:
         source = "".join(f'#include "{path.relative_to(_ROOT)}"\n' for path in unit.files) + unit.generated
 
         def make(path: Path) -> None:
-            includes = (_ROOT, self._torch.folder / "include", cxx.python_headers())
-            flags = *FLAGS, *self._torch.flags, *unit.flags, *(f"-I{folder}" for folder in includes)
+            includes = (_ROOT, unit.own_folder, self._torch.folder / "include", cxx.python_headers())
+            flags = *FLAGS, *self._torch.flags, *unit.flags, *(f"-I{folder}" for folder in includes if folder)
             cxx.run_compiler([*flags, "-x", "c++", "-c", "-", "-o", path], source)
 
         return cache.entry(f"{unit.name}-{self._digest(unit)}.o", make)

@@ -33,7 +33,7 @@ def screen(call: Call) -> None:
     require(calls.takes(call), "PyTorch's own kernel is as fast")
 
 
-def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Recorder) -> None:
+def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Recorder) -> shim.Native:
     if not (torch.version.cuda or torch.version.hip):
         raise TorchportError(
             f"`--driver overlay` adds to a CUDA build or a ROCm build of PyTorch, and torch {build.version} "
@@ -62,3 +62,4 @@ def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Rec
         overlay.claim_planned(op, bool(overload.entry.routines), calls.FEWEST_ELEMENTS)
     recorder.connect(native.take_counts)
     recorder.share_ledger(native)
+    return native

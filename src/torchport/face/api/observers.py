@@ -42,6 +42,14 @@ def start_afresh() -> None:
 
 
 def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
+    recorder.connect(native.take_counts)
+    recorder.share_ledger(native)
+    recorder.take_routines = native.take_tallies
+    return observe(native, settings, recorder)
+
+
+def observe(native: Native, settings: Settings, recorder: Recorder) -> Locator:
+    """Starts the trace and the checker, if they are asked for."""
     global _native, _locator
     framework = [os.path.dirname(package.__file__ or "") for package in (torch, torchport)]
     locator = _NamingLocator([*framework, *map(str, filter(None, [package_folder("triton")]))])
@@ -62,9 +70,6 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
             native.trace_finding(json.dumps(finding.as_json()), later[5])
 
     native.locate_with(locator.classify)
-    recorder.connect(native.take_counts)
-    recorder.share_ledger(native)
-    recorder.take_routines = native.take_tallies
     if settings.trace:
         native.start_tracing()
     if settings.check:

@@ -1,0 +1,6 @@
+// See CUDAStream.h beside this file.
+#pragma once
+
+namespace c10::cuda::CUDACachingAllocator {
+enum class Expandable_Segments_Handle_Type : int;
+}

@@ -1,0 +1,1 @@
+// See CUDAStream.h beside this file.

@@ -1,0 +1,1 @@
+"""`--check` under `overlay`, on a GPU or over a stand-in for NVIDIA's runtime."""
