@@ -41,6 +41,13 @@ hipError_t hipMemGetInfo(size_t* free, size_t* total) {
   return *free = (*total = cards().memory_bytes) - state.used[current_device], hipSuccess;
 }
 hipError_t hipMalloc(void** data, size_t bytes) { return allocate(data, bytes, current_device); }
+hipError_t hipMallocPitch(void** data, size_t* pitch, size_t width, size_t height) {
+  return *pitch = (width + 255) / 256 * 256, hipMalloc(data, *pitch * height);
+}
+hipError_t hipMemPrefetchAsync(const void* data, size_t bytes, int, hipStream_t) {
+  REQUIRE(bytes && bytes <= room_at(data), hipErrorInvalidValue);
+  return hipSuccess;
+}
 hipError_t hipMallocManaged(void** data, size_t bytes, unsigned) { return hipMalloc(data, bytes); }
 hipError_t hipMallocAsync(void** data, size_t bytes, hipStream_t) { return hipMalloc(data, bytes); }
 hipError_t hipHostMalloc(void** data, size_t bytes, unsigned) { return allocate(data, bytes, kPinned); }

@@ -39,6 +39,7 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
   LOCKED;
   return std::erase(state.blocking_streams, stream), std::erase(state.streams, stream), hipSuccess;
 }
+int hipGetStreamDeviceId(hipStream_t stream) { return resolve(stream)->device; }
 hipError_t hipStreamGetFlags(hipStream_t stream, unsigned* flags) {
   return *flags = resolve(stream)->flags, hipSuccess;
 }
@@ -61,6 +62,11 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
 }
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* argument) {
   return enqueue(stream, [=] { function(argument); });
+}
+hipError_t hipStreamAddCallback(hipStream_t stream, hipStreamCallback_t callback, void* argument,
+                                unsigned flags) {
+  REQUIRE(callback && !flags, hipErrorInvalidValue);
+  return enqueue(stream, [=] { callback(stream, hipSuccess, argument); });
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
