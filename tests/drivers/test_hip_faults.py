@@ -166,4 +166,4 @@ def test_it_answers_as_a_rocm_build(runner, standin):
     """
     environment = standin | {"STANDIN_ARCHITECTURE": "gfx1100"}
     done = runner.run("--driver", "hip", runner.write("program.py", program), env=environment)
-    assert done.stdout == "6.0.0 None ['gfx1100'] 32\n65536 True 3000000\n", done.stderr
+    assert done.stdout == "6.0.32830 None ['gfx1100'] 32\n65536 True 3000000\n", done.stderr
