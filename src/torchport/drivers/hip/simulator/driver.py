@@ -5,14 +5,17 @@ import functools
 import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchport.drivers.hip import HipDriver, rocm, toolchain
 from torchport.drivers.hip.simulator import library, tables
 from torchport.drivers.hip.simulator.architectures import ARCHITECTURES
-from torchport.drivers.hip.simulator.loader import Loader
 from torchport.errors import TorchportError, say
 from torchport.settings import Settings
 from torchport.toolchain import cache, cxx
+
+if TYPE_CHECKING:
+    from torchport.drivers.hip.simulator.loader import Loader
 
 _RUNTIME, _VERSION = "libamdhip64.so.6", (6, 0, 0)  # as the toolchain's headers
 _INSTALL = 'Run `pip install ".[amd]"` in torchport\'s folder, and then `torchport setup amd`.'
@@ -64,7 +67,9 @@ def _check_packages() -> None:
 
 
 @functools.cache
-def _loader(runtime: Path, architecture: str) -> Loader:
+def _loader(runtime: Path, architecture: str) -> "Loader":
+    from torchport.drivers.hip.simulator.loader import Loader  # it imports the packages that were checked
+
     return Loader(ctypes.CDLL(str(runtime)), ARCHITECTURES[architecture])
 
 

@@ -10,7 +10,7 @@ import msgpack
 
 from torchport.drivers.hip.simulator import library, lowering
 from torchport.drivers.hip.simulator.architectures import Architecture
-from torchport.drivers.hip.simulator.code_objects import CodeObject
+from torchport.drivers.hip.simulator.code_objects import CodeObject, ImageError
 from torchport.drivers.hip.simulator.lowering.steps import SINK
 from torchport.toolchain import cache
 
@@ -99,6 +99,8 @@ class Module:
         mode = descriptor.resources >> 12 & 0xFF | (descriptor.resources >> 26 & 1) << 23
         if self._architecture.family != "rdna4":
             mode |= (descriptor.resources >> 21 & 1) << 8 | (descriptor.resources >> 23 & 1) << 9
+        if mode & 0xCF != 0xC0:
+            raise ImageError(f"has the kernel {name}, whose mode of rounding is not simulated")
         flushes = mode & _FLOAT32_DENORMALS != _FLOAT32_DENORMALS
         code, calls = self._program(name, [(start, end)], lanes, flushes)
         arguments = [

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
+from torchport.drivers.hip.simulator import code_objects, kernels
 from torchport.drivers.hip.simulator.architectures import Architecture
+from torchport.errors import TorchportError
 
 _OUT_OF_MEMORY, _INVALID_IMAGE, _NO_BINARY, _NOT_FOUND = 2, 200, 209, 500
 # It takes a module or an image, and a name. It gives an address and a size.
@@ -20,8 +22,9 @@ class _Calls(ctypes.Structure):
 class Loader:
     def __init__(self, runtime: ctypes.CDLL, architecture: Architecture) -> None:
         self._runtime, self._architecture = runtime, architecture
-        self._modules: dict[int, Any] = {}
+        self._modules: dict[int, kernels.Module] = {}
         self._calls = _Calls(*map(self._guarded, (self._load, self._kernel, self._variable)))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # kernels may still run while Python shuts down
 
     def show_devices(self, count: int) -> None:
         architecture = self._architecture
@@ -46,8 +49,14 @@ class Loader:
         def call(subject: int, name: bytes | None, answers: Any) -> int:
             try:
                 found = function(subject, os.fsdecode(name or b""))
+            except code_objects.ImageError as error:
+                is_foreign = isinstance(error, code_objects.OtherArchitectureError)
+                return self._refuse(
+                    _NO_BINARY if is_foreign else _INVALID_IMAGE, f"the kernels' image {error}"
+                )
             except BaseException as error:
-                return self._refuse(_INVALID_IMAGE, f"the simulator cannot load a kernel: {error!r}")
+                cause = str(error) if isinstance(error, TorchportError) else repr(error)
+                return self._refuse(_INVALID_IMAGE, f"the simulator cannot load a kernel: {cause}")
             if isinstance(found, int):
                 return found
             answers[0], answers[1] = found
@@ -60,14 +69,8 @@ class Loader:
         return status
 
     def _load(self, address: int, _: str) -> tuple[int, int] | int:
-        from torchport.drivers.hip.simulator import code_objects, kernels
-
-        try:
-            data = code_objects.read_image(address, self._architecture)
-            code_object = code_objects.CodeObject(data, self._architecture)
-        except code_objects.ImageError as error:
-            is_foreign = isinstance(error, code_objects.OtherArchitectureError)
-            return self._refuse(_NO_BINARY if is_foreign else _INVALID_IMAGE, f"the kernels' image {error}")
+        data = code_objects.read_image(address, self._architecture)
+        code_object = code_objects.CodeObject(data, self._architecture)
         base, size = c_void_p(), len(code_object.image)
         if self._runtime.hipMalloc(ctypes.byref(base), c_size_t(size)) or not base.value:
             return _OUT_OF_MEMORY

@@ -114,6 +114,8 @@ class _Operation:
             self._with_result(words)
         else:
             steps.call(self._name, words)
+        if self._name == "V_SWAP_B16" and instruction["src0"] & 128:  # it has written a copy of that half
+            steps.add("place", steps.row(instruction["src0"] & 127), words["S0"], 16, 16, _KEEP)
         if self._enabled:
             steps.add("copy_scalars", EXEC, saved, 2)
 
@@ -278,9 +280,10 @@ class _Operation:
             number, is_high = number & ~128, number >> 7 & 1
         if self._name in ("V_ACCVGPR_WRITE", "V_ACCVGPR_MOV_B32"):
             number += ACCUMULATORS
-        final, field = steps.row(number), self._result_field(is_high)
+        is_half = self._signature.written_bits.get("D0") == 0xFFFF
+        final, field = steps.row(number), self._result_field(is_high, is_half)
         result = self._read_indexed(final, count) if steps.context.indexed & 8 else final
-        if field and field[:2] != (0, 16):  # the handler works on the lowest bits
+        if field and not (is_half and field[:2] == (0, 16)):  # the handler works on the lowest bits
             steps.add("select", shifted := steps.spare_rows(), result, *field[:2], 0, ALL, 0)
         else:
             shifted = result
@@ -297,9 +300,9 @@ class _Operation:
         for word in range(count if result != final else 0):
             steps.add("write_indexed", number + word, result + word * steps.lanes)
 
-    def _result_field(self, is_high: int) -> tuple[int, int, int] | None:
+    def _result_field(self, is_high: int, is_half: bool) -> tuple[int, int, int] | None:
         """If it is not the whole register: its lowest bit, its width, and what becomes of the rest."""
-        instruction, is_half = self._instruction, self._signature.written_bits.get("D0") == 0xFFFF
+        instruction = self._instruction
         if instruction.extension == "SDWA" and instruction["dst_sel"] != 6:
             return *_SDWA_FIELDS[instruction["dst_sel"]], instruction["dst_unused"]
         if not is_half:

@@ -61,7 +61,7 @@ STEP(read_clock, to, nanoseconds_per_tick, shift, mask, words) {
 STEP(read_mode, to, low, mask) { return w.words[to] = w.mode >> low & mask, s + 1; }
 STEP(write_mode, from, low, width) {
   w.mode = insert(w.mode, low, width, w.words[from]);
-  if (w.mode & 15) fail(w, Fault::kRounding, w.mode);
+  if ((w.mode & 0xcf) != 0xc0) fail(w, Fault::kRounding, w.mode);  // only float32 may flush its denormals
   return s + 1;
 }
 

@@ -299,7 +299,7 @@ class Execution final : Services {
       case Fault::kTrap:
         throw Stopped{hipErrorAssert, "device-side assert triggered", "trapped", offset};
       case Fault::kRounding:
-        throw unsupported("a rounding mode other than to nearest");
+        throw unsupported("a change of its mode of rounding");
       default:
         throw unsupported(program.messages + detail);
     }
