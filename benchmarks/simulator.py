@@ -6,6 +6,7 @@ The kernels are those of cu_kernels.cu. The training steps are the self-test's, 
 
 import argparse
 import ctypes
+import importlib
 import json
 import os
 import subprocess
@@ -22,6 +23,7 @@ ROUNDS = 5
 
 
 def kernels():
+    importlib.import_module("torch.utils.cpp_extension")  # which puts the driver's nvcc on PATH
     folder = tempfile.TemporaryDirectory()
     library, count, size, rows, columns = load(folder.name), 1 << 20, 128, 256, 1024
     x, y = torch.randn(2, count)
