@@ -59,6 +59,13 @@ def test_cuda_behaves_as_on_nvidia(runner, simulator, architecture, suites):
 
 
 @pytest.mark.slow
+def test_a_kernel_that_assumes_32_lanes_goes_wrong_with_64(runner, simulator):
+    for flags, failed_lines in (([], [0, 0]), (["--warp", "64"], [7, 11])):
+        done = runner.run("--simulate", "gfx942", *flags, "-c", BUILD_AND_RUN, "thirty_two")
+        assert done.returncode == 0 and sorted(json.loads(done.stdout).values()) == failed_lines, done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "lanes"), [("gfx942", 64), pytest.param("gfx1100", 32, marks=long)])
 def test_hip_has_the_cards_own_warps_and_its_launches_are_checked(runner, simulator, architecture, lanes):
     program = HERE / "use_on_amd.py"

@@ -13,6 +13,9 @@ KERNEL indices(int* out) {
   out[block * blockDim.x * blockDim.y * blockDim.z + thread] = 1000 * block + thread;
 }
 
+// It is given no later axis, so it does not mask them out.
+KERNEL some_axes(int* out) { atomicAdd(out, threadIdx.x + 1000 * blockIdx.y); }
+
 // The device library's reductions and scans use DPP, swizzles and permutes.
 extern "C" __device__ int __ockl_wfred_add_i32(int), __ockl_wfred_max_i32(int), __ockl_wfscan_add_i32(int, bool);
 KERNEL lanes(const int* in, int* out, int count) {

@@ -66,6 +66,8 @@ def test_blocks_and_threads_know_their_places(card):
     out = card.array(np.zeros((24, 105), np.int32))
     card.run("indices", (2, 3, 4), (7, 5, 3), out)
     assert (out == 1000 * np.arange(24)[:, None] + np.arange(105)).all()
+    card.run("some_axes", (1, 2, 3), (7, 5, 3), total := card.array(np.int32([0])))
+    assert total[0] == 6 * 15 * sum(range(7)) + 3 * 105 * 1000
 
 
 def test_lanes_exchange_values(card, numbers):

@@ -23,6 +23,18 @@ KERNEL_CASE(own_operators_are_chosen, 1, 1) {
   EXPECT(make_int4(1, 2, 3, 4) == make_int4(1, 0, 0, 0) && (make_double2(1, 1) * 3).y == 0);
 }
 
+template <class T>
+__device__ T larger(T a, T b) { return a > b ? a : b; }
+
+KERNEL_CASE(coordinates_are_unsigned_numbers, dim3(1, 2), dim3(2, 1, 3)) {
+  auto index = threadIdx.z;
+  const uint3 block = blockIdx;
+  const dim3 size = blockDim;
+  index *= 2;
+  EXPECT(index == 2 * threadIdx.z && larger(blockDim.z, gridDim.y) == 3 && block.y == blockIdx.y && size.x == 2);
+  if (threadIdx.x > 5) printf("%u", threadIdx.x);
+}
+
 #ifdef __HIP__
 KERNEL_CASE(hips_operators_serve_the_rest, 1, 1) {
   float4 v = 2 * make_float4(1, 2, 3, 4) - 1.0;

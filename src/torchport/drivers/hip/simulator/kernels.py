@@ -62,7 +62,7 @@ class Kernel(ctypes.Structure):
             for name in (
                 "entry lanes mode has_ocp_fp8 lds_bytes scratch_bytes max_threads registers argument_bytes "
                 "argument_count buffer_at dispatch_at queue_at arguments_at "
-                "preload_at preload_first preload_count"
+                "preload_at preload_first preload_count thread_mask"
             ).split()
         ),
         ("group_at", c_uint32 * 3),
@@ -185,5 +185,6 @@ def _first_registers(descriptor: _Descriptor) -> dict[str, object]:
         "preload_at": count,
         "preload_first": descriptor.preload >> 7,
         "preload_count": descriptor.preload & 0x7F,
+        "thread_mask": (1 << 10 * (1 + (descriptor.more_resources >> 11 & 3))) - 1,
         "group_at": (c_uint32 * 3)(*groups),
     }

@@ -12,7 +12,7 @@
 
 #include <torchport/c_math.h>
 // After it, as HIP includes <math.h> too.
-#include <hip/hip_runtime.h>
+#include <torchport/coordinates.h>
 #include <torchport/hip_names.h>
 #include <torchport/version.h>
 

@@ -206,7 +206,7 @@ class Execution final : Services {
     give(kernel_.group_at[0], group.index.x), give(kernel_.group_at[1], group.index.y),
         give(kernel_.group_at[2], group.index.z);
     // RDNA 4 has the group's and the wave's numbers here.
-    give(kTrapTemporaries + 7, group.index.z << 16 | group.index.y);
+    give(kTrapTemporaries + 7, (kernel_.group_at[2] == kSink ? 0 : group.index.z << 16) | group.index.y);
     give(kTrapTemporaries + 8, index << 25);
     give(kTrapTemporaries + 9, group.index.x);
     const u32 first = index * kernel_.lanes, lanes = std::min(kernel_.lanes, threads_ - first);
@@ -214,7 +214,7 @@ class Execution final : Services {
     const dim3 size = launch_.threads;
     for (u32 lane = 0, x = first % size.x, y = first / size.x % size.y, z = first / size.x / size.y;
          lane < lanes; lane++) {
-      w.words[kRowsStart + lane] = z << 20 | y << 10 | x;
+      w.words[kRowsStart + lane] = (z << 20 | y << 10 | x) & kernel_.thread_mask;
       if (++x == size.x && (x = 0, ++y == size.y)) y = 0, z++;
     }
   }

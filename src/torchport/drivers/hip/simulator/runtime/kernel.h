@@ -43,7 +43,9 @@ struct Kernel {
   u64 code_base;
   u32 entry, lanes, mode, has_ocp_fp8, lds_bytes, scratch_bytes, max_threads, registers;
   u32 argument_bytes, argument_count;
-  u32 buffer_at, dispatch_at, queue_at, arguments_at, preload_at, preload_first, preload_count, group_at[3];
+  u32 buffer_at, dispatch_at, queue_at, arguments_at, preload_at, preload_first, preload_count;
+  u32 thread_mask;  // of the axes that it asks for, ten bits each
+  u32 group_at[3];
 };
 
 struct Launch {
