@@ -69,6 +69,7 @@ class Inspector {
   };
 
   __TP_INLINE static unsigned thread() {
+    if (!(threadIdx.y | threadIdx.z)) return threadIdx.x;
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   }
   unsigned wave() const { return thread() / inspection_.grid.card.wave_lanes; }

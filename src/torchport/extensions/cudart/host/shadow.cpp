@@ -122,7 +122,8 @@ std::vector<Region::Run> Region::runs(bool written) {
     if (runs.empty() || runs.back().first + runs.back().second != data) runs.emplace_back(data, 0);
     runs.back().second += bytes;
   };
-  for (const Page* page : pages_) {
+  for (Page* const& page : pages_) {
+    if (&page + 8 < pages_.data() + pages_.size()) __builtin_prefetch((&page)[8]);
     const unsigned cells = written ? page->writes : page->reads, size = 1 << page->shift;
     if (cells * size == page->bytes) {
       add(page->data, page->bytes);

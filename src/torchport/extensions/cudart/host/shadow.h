@@ -55,10 +55,13 @@ class Arena {
   T* take(size_t count) {
     const size_t bytes = (count * sizeof(T) + 15) & -16;
     if (bytes > size_t(end_ - next_)) grow();
+    // What will be taken soon is fetched meanwhile, as a kernel that streams takes some for each page.
+    for (size_t line = 0; line < bytes; line += 64) __builtin_prefetch(next_ + kAhead + line, 1);
     return reinterpret_cast<T*>(std::exchange(next_, next_ + bytes));
   }
 
  private:
+  static constexpr size_t kAhead = 4096;
   void grow();
   std::vector<char*> chunks_;
   char *next_ = nullptr, *end_ = nullptr;
