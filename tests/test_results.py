@@ -100,17 +100,18 @@ def test_killed_workers_are_counted_once_and_traced(runner):
     assert sorted(map(processes.count, set(processes))) == [3, 10]
 
 
-def test_a_worker_that_is_terminated_as_it_hands_over_is_counted(runner):
+def test_a_worker_that_is_killed_after_reading_its_counts_is_counted(runner):
     code = """
         import os, signal, torch
         from torchport.report import channel
+        from torchport.session import activation
 
         if not os.fork():
             torch.ones(1).cuda().hash_tensor()
-            tell = channel.tell
-            channel.tell = lambda *given: os.kill(os.getpid(), signal.SIGTERM) or tell(*given)
-            os._exit(0)
-        assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
+            channel.tell = die = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
+            activation.recorder.finish()
+            die()
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL
     """
     status, report = runner.report(code, "--discrete")
     assert (status, report["ops"]["fallback"]) == (0, {"aten::hash_tensor": 1})

@@ -56,6 +56,7 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     streams.install(native)
     memory.install(native)
     pools.install(native)
+    recorder.share_ledger(native)
     locator = observers.install(native, settings, recorder)
     graphs.install(native, driver, locator)
     planned.start(native, driver, settings)

@@ -28,7 +28,7 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> None:
     patching.refuse_if_initialized()
     watcher = shim.part("watcher")
     with patching.transaction():
-        observers.observe(native, settings, recorder)
+        observers.install(native, settings, recorder)
         autograd.install()
         _watch_queries(watcher)
         _watch_registered_memory(watcher)

@@ -1,13 +1,10 @@
 """This process's part of the report, which it hands to the run's collectors: see Note [Collectors]."""
 
 import atexit
-import contextlib
 import importlib
 import os
-import signal
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from torchport.errors import say
@@ -21,29 +18,11 @@ if TYPE_CHECKING:
 _NAMED_FALLBACKS = 3
 
 
-@contextlib.contextmanager
-def _termination_deferred() -> Iterator[None]:
-    """A pool terminates its workers as they exit, perhaps after their counts have left the ledger."""
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
-    ):
-        yield
-        return
-    received: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(signal.SIGTERM)
-
-
 class LedgerKeeper(Protocol):
     """The native runtime: see Note [The ledger]."""
 
     def move_ledger(self, file: int, address: bytes, request: bytes, /) -> None: ...
+    def read_counts(self) -> dict[str, int]: ...
     def note_loss(self) -> None: ...
 
 
@@ -61,7 +40,7 @@ def before_hard_exit(action: Callable[[int], int]) -> None:
 
 
 class Recorder:
-    """A count is in the ledger until it is taken, and is then sent. So the collectors see it once."""
+    """Findings are sent as they come. Counts stay in the ledger, where the collectors read them."""
 
     _finished: bool
     _forward: Callable[[Finding], None]
@@ -71,25 +50,15 @@ class Recorder:
         self._driver = settings.driver
         self._collectors = list(settings.collectors)
         self._keeper: LedgerKeeper | None = None
-        self._take_counts: Callable[[], tuple[int, dict[str, int]]] = lambda: (0, {})
-        self.take_routines: Callable[[], dict[str, int]] = dict
-        self._take_launches: Callable[[], int] = int
         self._silencer: Silencer | None = None
         if settings.check:  # now, as a process may be out of file descriptors when it finds something
             importlib.import_module("torchport.report.silencing")
         self._start_part()
         self._tell({"driver": self._driver})
 
-    def connect(self, take_counts: Callable[[], tuple[int, dict[str, int]]]) -> None:
-        self._take_counts = take_counts
-
     def share_ledger(self, keeper: LedgerKeeper) -> None:
-        """Without this, counts are sent only at a finding and at an orderly exit."""
         self._keeper = keeper
         self._open_ledger()
-
-    def count_extension_launches(self, take_launches: Callable[[], int]) -> None:
-        self._take_launches = take_launches
 
     def finish_at_exit(self) -> None:
         atexit.register(self.finish)
@@ -111,7 +80,6 @@ class Recorder:
             return False
         self._findings.append(finding)
         is_first_here = self._by_place.setdefault(finding.place, finding) is finding
-        self._collect_counts()
         # First, so that what is printed is reported. Of ranks that share a bug, one hears that it is new.
         is_new = self._announce({"finding": finding.as_json(), "entry": entry})
         if is_first_here and (any(is_new) or not is_new):
@@ -136,32 +104,29 @@ class Recorder:
             receiver(finding)
 
     def fallbacks(self) -> Counter[str]:
-        self._collect_counts()
-        return tally.fallbacks(self._counts)
+        return tally.fallbacks(self._counts())
 
     def device_calls(self) -> int:
-        self._collect_counts()
-        return self._counts["device"]
+        return self._counts()["device"]
 
     def routines(self) -> Counter[str]:
         """Calls by "operation implementation", where there is a choice of them."""
-        self._collect_counts()
-        return tally.named(self._counts, "routine")
+        return tally.named(self._counts(), "routine")
 
     def add_collector(self, address: str) -> None:
         """It is told of all that has happened so far."""
         if address in self._collectors:
             return
-        self._collect_counts()
-        channel.ask(address, {"driver": self._driver, "counts": self._counts})
+        counts = self._counts()
+        channel.ask(address, {"driver": self._driver, "counts": counts})
         for message in self._announced:
             channel.ask(address, message)
         self._collectors.append(address)
+        self._earlier_counts = counts
         self._open_ledger()
 
     def finish(self, status: int = 0, quietly: bool = False) -> int:
-        with _termination_deferred():
-            fallbacks = self.fallbacks()
+        fallbacks = self.fallbacks()
         if fallbacks and not (quietly or self._finished):
             most = ", ".join(f"{name} ({count})" for name, count in fallbacks.most_common(_NAMED_FALLBACKS))
             say(f"{fallbacks.total()} calls had no device kernel and fell back to the CPU; most often {most}")
@@ -169,9 +134,8 @@ class Recorder:
         return status
 
     def _start_part(self) -> None:
-        self._open_ledger()  # first, as a forked child would take the counts out of its parent's
-        self._take_counts(), self.take_routines(), self._take_launches()
-        self._counts: Counter[str] = Counter()
+        self._open_ledger()  # first, as a forked child would count in its parent's
+        self._earlier_counts: Counter[str] = Counter()  # of this process's earlier ledgers
         self._findings: list[Finding] = []
         self._announced: list[channel.Json] = []
         self.start_afresh()
@@ -179,8 +143,11 @@ class Recorder:
         self._finished = False
 
     def _open_ledger(self) -> None:
-        if not (self._keeper and self._collectors):
+        """The new one starts from nothing."""
+        if not self._keeper:
             return
+        if not self._collectors:
+            return self._keeper.move_ledger(-1, b"", b"")
         name, outermost = os.urandom(8).hex(), self._collectors[0]  # only that one writes a trace
         when_full = channel.socket_name(outermost), channel.encode(outermost, {"full": name})
         try:
@@ -210,11 +177,5 @@ class Recorder:
                 self._keeper.note_loss()
             return []
 
-    def _collect_counts(self) -> None:
-        device_calls, fallbacks = self._take_counts()
-        taken = +Counter(device=device_calls, extension=self._take_launches())
-        taken.update({f"fallback {name}": count for name, count in fallbacks.items()})
-        taken.update({f"routine {name}": count for name, count in self.take_routines().items()})
-        if taken:
-            self._counts.update(taken)
-            self._tell({"counts": taken})
+    def _counts(self) -> Counter[str]:
+        return self._earlier_counts + Counter(self._keeper.read_counts() if self._keeper else {})

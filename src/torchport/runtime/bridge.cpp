@@ -341,6 +341,3 @@ extern "C" [[gnu::visibility("default")]] const void* torchport_open_bridge(
   tp::bridge::table.ask = ask;
   return &tp::bridge::table;
 }
-extern "C" [[gnu::visibility("default")]] int64_t torchport_take_extension_launches() {
-  return tp::bridge::extension_launches.exchange(0);
-}

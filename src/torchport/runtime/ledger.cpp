@@ -77,14 +77,11 @@ std::atomic<int64_t>& counter(const std::string& name) {
   return all.count_at(offset);
 }
 
-std::map<std::string, int64_t> take(const std::string& prefix) {
+std::map<std::string, int64_t> counts() {
   Lock lock;
-  std::map<std::string, int64_t> counts;
-  for (const auto& [name, offset] : book().offsets)
-    if (name.starts_with(prefix))
-      if (const int64_t count = book().count_at(offset).exchange(0))
-        counts[name.substr(prefix.size())] = count;
-  return counts;
+  std::map<std::string, int64_t> all;
+  for (const auto& [name, offset] : book().offsets) all[name] = book().count_at(offset);
+  return all;
 }
 
 void append_to_trace(std::string_view record) {

@@ -10,9 +10,10 @@
 
 namespace tp::ledger {
 
-// The count that has not been taken yet. Hold the lock, unless the library is still being loaded.
+// A count only grows, so the collector finds all of it whenever the process ends.
+// Hold the lock, unless the library is still being loaded.
 std::atomic<int64_t>& counter(const std::string& name);
-std::map<std::string, int64_t> take(const std::string& prefix);  // by the rest of their names
+std::map<std::string, int64_t> counts();
 
 // Hold the lock. When there is no room, this waits until the collector has made some.
 void append_to_trace(std::string_view record);

@@ -345,6 +345,4 @@ void Operator::count_fallback(const std::string& name, const std::string& reason
   ledger::counter("fallback " + name + "\n" + reason)++;
 }
 
-std::map<std::string, int64_t> Operator::take_fallbacks() { return ledger::take("fallback "); }
-
 }  // namespace tp

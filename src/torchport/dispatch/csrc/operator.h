@@ -77,8 +77,7 @@ class Operator {
     return torch::jit::last(stack, schema().arguments().size());
   }
 
-  // Calls that were copied to the CPU and back, by operator and reason, with a newline between them.
-  static std::map<std::string, int64_t> take_fallbacks();
+  // Of a call that was copied to the CPU and back.
   static void count_fallback(const std::string& name, const std::string& reason);
 
  private:

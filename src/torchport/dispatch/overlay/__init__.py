@@ -60,6 +60,5 @@ def install(build: TorchBuild, driver: Driver, settings: Settings, recorder: Rec
     planned.connect(native, plan)
     for op, overload in planner.overloads.items():
         overlay.claim_planned(op, bool(overload.entry.routines), calls.FEWEST_ELEMENTS)
-    recorder.connect(native.take_counts)
     recorder.share_ledger(native)
     return native

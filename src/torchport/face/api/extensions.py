@@ -26,8 +26,6 @@ def install(native: Native, driver: Driver, settings: Settings, recorder: Record
         return
     shim = ctypes.PyDLL(native.__file__)
     shim.torchport_open_bridge.restype = ctypes.c_void_p
-    shim.torchport_take_extension_launches.restype = ctypes.c_int64
-    recorder.count_extension_launches(shim.torchport_take_extension_launches)
     tie = ctypes.CDLL(os.fspath(library.driver_library(driver.name)), ctypes.RTLD_GLOBAL)
     table = ctypes.c_void_p.in_dll(tie, library.driver_symbol(driver.name))
     answers = Answers(torch.cuda, driver, settings, recorder, locator)

@@ -42,13 +42,6 @@ def start_afresh() -> None:
 
 
 def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
-    recorder.connect(native.take_counts)
-    recorder.share_ledger(native)
-    recorder.take_routines = native.take_tallies
-    return observe(native, settings, recorder)
-
-
-def observe(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     """Starts the trace and the checker, if they are asked for."""
     global _native, _locator
     framework = [os.path.dirname(package.__file__ or "") for package in (torch, torchport)]

@@ -60,6 +60,7 @@ void bind_observers(Module& module) {
   module.def("trace_finding", trace::finding);
   module.def("name_file", trace::name_file);
   module.def("move_ledger", move_ledger);
+  module.def("read_counts", ledger::counts);
   module.def("note_loss", [] {
     Lock lock;
     ledger::counter("lost")++;

@@ -23,7 +23,6 @@ void bind_operators(Module& module) {
     for (c10::ScalarType type : refused) dtype_rules[op].refused.set(size_t(type));
     for (c10::ScalarType type : added) dtype_rules[op].added.set(size_t(type));
   });
-  module.def("take_counts", [] { return std::pair(device_calls.exchange(0), Operator::take_fallbacks()); });
   module.def("register_generator", [](const Held<Graph>& graph, const at::Generator& generator) {
     register_generator(*graph, generator);
   });

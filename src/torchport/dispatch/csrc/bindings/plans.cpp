@@ -197,7 +197,6 @@ void bind_plans(Module& module) {
   module.def("prepare_routine",
              [](int device, py::object problem) { return prepare_routine(device, problem, Problems()); });
   module.def("any_capture_under_way", any_capture_under_way);
-  module.def("take_tallies", [] { return ledger::take("routine "); });
 }
 
 }  // namespace tp
