@@ -25,7 +25,7 @@ def _waits(overloads: str, condition: Callable[[Call], object] = lambda call: Tr
 
 def register(profile: Profile) -> None:
     # For a solver's verdict, a count, or the bounds of the values.
-    _waits("cholesky cholesky.out _linalg_eigh _linalg_eigh.eigenvalues _linalg_svd.U")
+    _waits("cholesky cholesky.out _linalg_eigh _linalg_eigh.eigenvalues")
     _waits("_to_sparse _to_sparse.sparse_dim _to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc")
     _waits("linalg_matrix_exp", lambda call: call.self.size(-1) > 1)
     _waits("histc histc.out", lambda call: call.min == call.max)
@@ -39,12 +39,14 @@ def register(profile: Profile) -> None:
     if not releases.since(2, 14):  # to test the deviations' sign
         _waits("normal.Tensor_Tensor normal.Tensor_Tensor_out normal.float_Tensor normal.float_Tensor_out")
 
-    @rule("_linalg_svd")
+    @rule("_linalg_svd _linalg_svd.U")
     def singular_values(call: Call) -> Any:
-        left, values, right = call.run()
+        is_known = call.driver in ("gesvd", "gesvdj", "gesvda")  # the CPU's kernel refuses any
+        left, values, right = call.run(driver=None) if is_known else call.run()
         if call.A.numel():
             torch.cuda.current_stream(call.A.device).synchronize()
-        return left, values, right.contiguous()  # the solver gives its transpose by columns
+        # The solver gives its transpose by columns.
+        return left, values, right if "Vh" in call.arguments else right.contiguous()
 
     # These read the value to the CPU.
     @rule("masked_fill_.Tensor")

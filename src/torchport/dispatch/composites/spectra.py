@@ -21,7 +21,7 @@ def _eigh(a: Tensor, half: str = "L", has_vectors: bool = True) -> tuple[Tensor,
     return values, vectors
 
 
-@in_all_forms("_linalg_svd", private=(_SVD,), on_shared_memory=True)
+@in_all_forms("_linalg_svd", private=(_SVD,))
 def _svd(
     a: Tensor, is_full: bool = False, has_vectors: bool = True, *, driver: str | None = None
 ) -> tuple[Tensor, ...]:
