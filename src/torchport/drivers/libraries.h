@@ -161,8 +161,9 @@ struct Spectrum {
   c10::ScalarType dtype;
   int64_t batches, m, n;
   bool has_vectors;
-  bool is_full;  // U has m columns, and else n
-  TP_FIELDS(Spectrum, which, dtype, batches, m, n, has_vectors, is_full)
+  bool is_full;   // U has m columns, and else n
+  bool is_small;  // enough for the Jacobi routines that take a batch in one call
+  TP_FIELDS(Spectrum, which, dtype, batches, m, n, has_vectors, is_full, is_small)
 };
 
 TP_ENUM(SparseKind, kProduct, kTransposedProduct, kSampledProduct, kTranspose)

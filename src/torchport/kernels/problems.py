@@ -3,6 +3,7 @@
 See Note [Bound by name].
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -191,6 +192,7 @@ class Spectrum(NamedTuple):
     n: int
     has_vectors: bool
     is_full: bool
+    is_small: bool
 
 
 class SparseKind(Enum):
@@ -224,6 +226,7 @@ Problem = (
 )
 
 
+@functools.cache
 def routine_name(kind: str) -> str:
     """The name of a problem's class, as capabilities and the report spell it."""
     return re.sub(r"\B([A-Z])", r"_\1", kind).lower()

@@ -61,15 +61,18 @@ class Target:
 
     def has_provider(self, kind: type[Problem]) -> bool:
         if not (is_there := self._services.has_provider(kind.__name__)):
-            self._announce(routine_name(kind.__name__))
+            self._announce_missing(kind)
         return is_there
 
     def routine(self, problem: Problem) -> PreparedRoutine | None:
         """From the first of the driver's providers that takes the problem."""
         found = self._prepare(self._device, problem)
         if not found:
-            self._announce(routine_name(type(problem).__name__))
+            self._announce_missing(type(problem))
         return found
+
+    def _announce_missing(self, kind: type[Problem]) -> None:
+        self._announce(routine_name(kind.__name__))
 
     def load(self, name: str, defines: str, source: str, pointers: int, cooperates: bool) -> int:
         if (defines, source) not in self._loaded:

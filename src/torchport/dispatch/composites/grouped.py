@@ -12,7 +12,7 @@ from torch import Tensor
 from torchport.dispatch import planned
 from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.registry import gpu_only
-from torchport.dispatch.composites.support import check, with_out
+from torchport.dispatch.composites.support import check, is_float8, with_out
 from torchport.kernels.operators.grouped import padded_strides
 
 _TILES = "torchport::grouped_tiles"
@@ -139,8 +139,7 @@ def scaled_grouped(
     )
     count = _count_of(left, right, offs)
     for factor, scale, size in ((left, left_scale, left.size(-2)), (right, right_scale, right.size(-1))):
-        is_float8 = factor.is_floating_point() and factor.itemsize == 1
-        check(is_float8, f"Expected a Float8 matrix, got {factor.dtype}", ValueError)
+        check(is_float8(factor.dtype), f"Expected a Float8 matrix, got {factor.dtype}", ValueError)
         shape = [count, size] if factor.dim() == 3 else [size * (count if left.dim() == right.dim() else 1)]
         check(list(scale.shape) == shape, f"scale must have shape {shape}, but got {list(scale.shape)}")
     return _by_groups(left, right, offs, (left_scale, right_scale))

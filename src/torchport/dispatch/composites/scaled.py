@@ -7,20 +7,15 @@ import torch
 from torch import Tensor
 
 from torchport.dispatch.composites.registry import gpu_only
-from torchport.dispatch.composites.support import check, with_out
-from torchport.kernels.operators.byte_matmul import BLOCK, RECIPES, SCALINGS, scales_shape
+from torchport.dispatch.composites.support import check, is_float8, with_out
+from torchport.kernels.operators.byte_matmul import BLOCK, RECIPES, SCALINGS, recipe_layout, scales_shape
 from torchport.kernels.problems import Scaling
-from torchport.kernels.tensors import ceiling
 
 _16_BITS = (torch.half, torch.bfloat16)
 _NO_MICROSCALING = (
     "torchport has no products with microscaling (MXFP8, MXFP4 or NVFP4). Use float32 scales for the whole "
     "matrix, its rows or blocks of 128, or `--driver native` on a card that has them."
 )
-
-
-def _is_float8(dtype: torch.dtype) -> bool:
-    return str(dtype).startswith("torch.float8")
 
 
 def _check_factors(left: Tensor, right: Tensor, scales: Sequence[Tensor]) -> None:
@@ -31,14 +26,14 @@ def _check_factors(left: Tensor, right: Tensor, scales: Sequence[Tensor]) -> Non
         depth == right_depth,
         f"mat1 and mat2 shapes cannot be multiplied ({rows}x{depth} and {right_depth}x{columns})",
     )
-    check(not any(_is_float8(scale.dtype) for scale in scales), _NO_MICROSCALING, NotImplementedError)
+    check(not any(is_float8(scale.dtype) for scale in scales), _NO_MICROSCALING, NotImplementedError)
     check(
         not depth % 16,
         f"Expected trailing dimension of mat1 to be divisible by 16 but got mat1 shape: ({rows}x{depth}).",
     )
     check(not columns % 16, f"mat2 shape ({depth}x{columns}) must be divisible by 16")
     for name, factor in (("mat1", left), ("mat2", right)):
-        check(_is_float8(factor.dtype), f"Expected {name} to be a Float8 matrix, got {factor.dtype}")
+        check(is_float8(factor.dtype), f"Expected {name} to be a Float8 matrix, got {factor.dtype}")
     check(
         not left.dtype == right.dtype == torch.float8_e5m2,
         "Multiplication of two Float8_e5m2 matrices is not supported",
@@ -75,7 +70,7 @@ def _sums(factors: Sequence[tuple[Tensor, Scaling, Tensor]]) -> Tensor:
 def _result(
     sums: Tensor, depth: int, bias: Tensor | None, scale: Tensor | None, dtype: torch.dtype
 ) -> Tensor:
-    check(dtype in (*_16_BITS, torch.float) or _is_float8(dtype), f"a scaled product cannot be of {dtype}")
+    check(dtype in (*_16_BITS, torch.float) or is_float8(dtype), f"a scaled product cannot be of {dtype}")
     if bias is not None:
         check(bias.numel() == sums.size(1), f"Bias must be size {sums.size(1)} but got {bias.numel()}")
         check(dtype != torch.float, "Bias is not supported when out_dtype is set to Float32")
@@ -84,7 +79,7 @@ def _result(
         sums = sums + bias.reshape(-1) if depth else sums
     if scale is not None:
         check(scale.numel() == 1 and scale.dtype == torch.float, "scale_result must be a float scalar")
-    if _is_float8(dtype):
+    if is_float8(dtype):
         most = torch.finfo(dtype).max
         sums = (sums if scale is None else sums * scale.reshape(())).clamp(-most, most)
     return sums.to(dtype)
@@ -121,10 +116,8 @@ def _by_recipe(
     check(set(recipes) <= RECIPES.keys() and not any(swizzles), _NO_MICROSCALING, NotImplementedError)
     check(len(scales) == len(recipes) == 1, "each factor must have one scale and one recipe", ValueError)
     (given,), scaling = scales, RECIPES[recipes[0]]
-    rows, blocks = shape = scales_shape(scaling, *values.shape)
-    is_turned = scaling is Scaling.SQUARE_BLOCKS or (scaling is Scaling.ROWS and is_right)
-    if is_turned:
-        shape = blocks if scaling is Scaling.ROWS else ceiling(blocks, 4) * 4, rows
+    rows, depth = values.shape
+    shape, is_turned = recipe_layout(scaling, rows, depth, is_right)
     check(
         given.dtype == torch.float
         and (given.numel() == 1 if scaling is Scaling.WHOLE else given.shape == shape),
@@ -132,7 +125,7 @@ def _by_recipe(
         f"{tuple(given.shape)}",
         ValueError,
     )
-    return values, scaling, given[:blocks].T if is_turned else given
+    return values, scaling, given[: scales_shape(scaling, rows, depth)[1]].T if is_turned else given
 
 
 @gpu_only("_scaled_mm_v2")

@@ -22,6 +22,10 @@ def widened_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float if dtype in (torch.half, torch.bfloat16) else dtype
 
 
+def is_float8(dtype: torch.dtype) -> bool:
+    return str(dtype).startswith("torch.float8")
+
+
 def broadcasts_to(tensor: Tensor, shape: torch.Size) -> bool:
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
     return tensor.dim() <= len(shape) and all(own in (1, size) for own, size in pairs)

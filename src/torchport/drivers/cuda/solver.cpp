@@ -5,7 +5,6 @@
 namespace tp::cuda {
 namespace {
 
-constexpr int64_t kMostRowsOfBatchedJacobi = 32;
 constexpr int kMostSweeps = 400;  // as PyTorch allows
 
 // A batched form gives each matrix few threads, so some large matrices are better taken in turn.
@@ -80,7 +79,7 @@ class Solvers : public LazyLibrary {
   }
 
   std::unique_ptr<Routine> spectrum(int device, const Spectrum& p) {
-    const bool is_batched = p.batches > 1 && p.m <= kMostRowsOfBatchedJacobi;
+    const bool is_batched = p.batches > 1 && p.is_small;
     if (p.which == SpectrumKind::kSvdByQr) return svd_by_qr(device, p);
     if (p.which == SpectrumKind::kSvdByJacobi)
       return svd_by_jacobi(device, p, is_batched && (p.is_full || p.m == p.n));

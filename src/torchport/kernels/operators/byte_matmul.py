@@ -34,6 +34,14 @@ def scales_shape(scaling: Scaling, rows: int, depth: int) -> tuple[int, int]:
     return rows if scaling is Scaling.BLOCKS_OF_ROWS else ceiling(rows, BLOCK), ceiling(depth, BLOCK)
 
 
+def recipe_layout(scaling: Scaling, rows: int, depth: int, is_right: bool) -> tuple[tuple[int, int], bool]:
+    """The shape of `_scaled_mm_v2`'s scales, and whether that is `scales_shape` turned and perhaps padded."""
+    tall, wide = scales_shape(scaling, rows, depth)
+    if scaling is Scaling.SQUARE_BLOCKS:
+        return (ceiling(wide, 4) * 4, tall), True
+    return ((wide, tall), True) if scaling is Scaling.ROWS and is_right else ((tall, wide), False)
+
+
 class _Factor(NamedTuple):
     values: Tensor  # the depth comes last, in the right factor too
     scaling: Scaling = Scaling.NONE
@@ -88,9 +96,7 @@ def _by_library(
 
 @serves("_int_mm", routines=("gemm",))
 def integer_product(plan: Plan, left: Tensor, right: Tensor) -> Tensor:
-    require(
-        left.rank == right.rank == 2 and left.sizes[1] == right.sizes[0], "the factors' shapes do not match"
-    )
+    _require_matrices(left, right)
     require(left.dtype is right.dtype is DTYPES["Char"], "the factors are not int8")
     sizes = left.sizes[0], right.sizes[1]
     if not left.numel or not right.numel:
@@ -229,12 +235,11 @@ def scaled_product(
 def _by_recipe(values: Tensor, scales: list[Tensor], recipes: list[int], is_right: bool) -> _Factor:
     require(len(scales) == len(recipes) == 1 and recipes[0] in RECIPES, "the recipe is not one for float32")
     (given,), scaling = scales, RECIPES[recipes[0]]
-    if given.rank == 2 and scaling is Scaling.SQUARE_BLOCKS:
-        blocks = ceiling(values.sizes[1], BLOCK)
-        require(given.sizes[0] == ceiling(blocks, 4) * 4, "the scales' shape does not suit their recipe")
-        given = given.narrow(0, 0, blocks).transposed
-    elif given.rank == 2 and scaling is Scaling.ROWS and is_right:
-        given = given.transposed
+    rows, depth = values.sizes
+    shape, is_turned = recipe_layout(scaling, rows, depth, is_right)
+    if is_turned:
+        require(given.sizes == shape, "the scales' shape does not suit their recipe")
+        given = given.narrow(0, 0, scales_shape(scaling, rows, depth)[1]).transposed
     if factor := _factor(values, scaling, given):
         return factor
     raise Decline("the scales' shape does not suit their recipe")

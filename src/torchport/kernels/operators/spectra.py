@@ -30,8 +30,9 @@ def _decompose(
     if not a.numel:
         return work, values, fill(plan, info, 0)
     require(all(map(fits_a_library, (a, *vectors))), "the matrices are too large for 32-bit indices")
+    rows, columns = a.sizes[-2:]
     routine = plan.target.routine(
-        Spectrum(which, a.dtype, info.numel, a.sizes[-2], a.sizes[-1], has_vectors, is_full)
+        Spectrum(which, a.dtype, info.numel, rows, columns, has_vectors, is_full, rows <= _JACOBI_ROWS)
     )
     require(routine, "no library takes it")
     assert routine

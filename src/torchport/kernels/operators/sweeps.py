@@ -20,9 +20,8 @@ class _Cell(NamedTuple):
     gates: int
     saved: tuple[str, ...]  # for the backward, after the state `before` the step
     forward: str  # declares those and `after`, and for an LSTM `new_cell`
-    backward: (
-        str  # from `g`, declares `dx{n}`, `dr{n}` if they differ, `direct`, and for an LSTM `grad_old_cell`
-    )
+    backward: str  # from `g`, declares each side's `{side}{n}`, `direct`, and for an LSTM `grad_old_cell`
+    sides: tuple[str, ...] = ("dx",)  # and "dr", if the gradients of `x{n}` and `r{n}` differ
 
 
 CELLS = {
@@ -49,6 +48,7 @@ const T new_gate = tanh(x2 + reset_gate * recalled), after = new_gate + update_g
 const T dx0 = dx2 * recalled * reset_gate * (1 - reset_gate), dr0 = dx0;
 const T dx1 = g * (before - new_gate) * update_gate * (1 - update_gate), dr1 = dx1;
 const T direct = g * update_gate;""",
+        sides=("dx", "dr"),
     ),
     "rnn_tanh": _Cell(
         1, ("after",), "const T after = tanh(x0 + r0);", "const T dx0 = g * (1 - after * after), direct = 0;"
@@ -128,7 +128,7 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The gradients of the gates from the input, of those from the state, and of the first state."""
     how, dtype, (steps, rows, ways, width) = CELLS[kind], saved.dtype, grad_output.sizes
-    sides = ("dx", "dr") if "dr0" in how.backward else ("dx",)
+    sides = how.sides
     grad_gates = {side: plan.empty((steps, rows, ways, how.gates * width), dtype) for side in sides}
     grad_first = plan.empty(grad_last.sizes, dtype)
     grad_first_cell = grad_last_cell and plan.empty(grad_last.sizes, dtype)
