@@ -6,21 +6,14 @@ from pathlib import Path
 
 import pytest
 from drivers import numerics
+from drivers.declarations import SAME_SHAPE
 
 import torchport
 from torchport.toolchain.cxx import run_compiler
 
 DRIVERS = Path(torchport.__file__).parent / "drivers"
-# Two declarations are interchangeable if their parameters and results have the same sizes.
-SAME_SHAPE = """
-#include <type_traits>
-template <class T> constexpr size_t width = sizeof(std::conditional_t<std::is_void_v<T>, char, T>);
-template <class R, class... A, class S, class... B>
-constexpr bool same_shape(R (*)(A...), S (*)(B...)) {
-  return width<R> == width<S> && ((width<A> == width<B>) && ...);
-}
-"""
 CUDA_STRUCTS = """
+template <> constexpr size_t shape<CUdeviceptr> = shape<void*>;
 static_assert(sizeof(tp::cuda::LaunchAttribute) == sizeof(CUlaunchAttribute));
 static_assert(offsetof(tp::cuda::LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
 static_assert(offsetof(tp::cuda::LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
@@ -73,7 +66,7 @@ def test_declarations_match(driver, header, prefix, more):
         )
         text = f"#define CUBLASAPI\n{text}\n#include <cublasLt.h>"
     folders = {header_folder(header), *([header_folder("crt/host_defines.h")] if driver == "cuda" else [])}
-    source = "\n".join([renamed, text, SAME_SHAPE, *checks, more])
+    source = "\n".join([renamed, text, SAME_SHAPE, more, *checks])
     run_compiler(
         ["-std=c++20", "-w", "-fsyntax-only", *(f"-I{folder}" for folder in folders), "-x", "c++", "-"],
         source,

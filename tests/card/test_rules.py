@@ -1,13 +1,13 @@
 """The virtual H100 beside a real one's record, and the values of the calls that a rule serves."""
 
 import json
-import os
 import re
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conformance.launch import IS_LONG
 from torch.testing import assert_close
 
 from card import refusals
@@ -29,7 +29,7 @@ def test_what_runs_and_what_raises_is_as_on_the_card():
     assert RECORD.keys() == refusals.CASES.keys(), "record the file again on a real GPU"
     # With dropout, the CPU takes the sequences one at a time.
     slow = [name for name in RECORD if "65536 and dropout" in name and RECORD[name] == "runs"]
-    chosen = [name for name in RECORD if name not in slow or os.environ.get("TORCHPORT_TEST_LONG")]
+    chosen = [name for name in RECORD if name not in slow or IS_LONG]
     ours = refusals.record(chosen)
     differing = [name for name in chosen if (ours[name] == "runs") != (RECORD[name] == "runs")]
     changed = [pattern for pattern, first in CHANGED.items() if releases.since(*first)]
@@ -107,3 +107,17 @@ def test_recurrent_layers_train_and_can_be_scripted():
         net.eval()(packed.cuda())[1][1].sum().backward()
     scripted = torch.jit.script(torch.nn.Sequential(net))
     assert_close(scripted(x.cuda()), net(x.cuda()))
+
+
+@pytest.mark.parametrize("driver", [None, "gesvd", "gesvdj", "gesvda"])
+def test_svd_takes_the_cards_drivers(driver):
+    a = torch.randn(5, 3, device="cuda")
+    out = tuple(a.new_empty(0) for _ in range(3))
+    for left, values, right in (
+        torch.linalg.svd(a, False, driver=driver),
+        torch.ops.aten._linalg_svd.U(a, False, driver=driver, U=out[0], S=out[1], Vh=out[2]),
+    ):
+        assert_close(left * values @ right, a)
+    assert_close(out[1], torch.linalg.svdvals(a.cpu()), check_device=False)
+    with pytest.raises(RuntimeError, match="driver"):
+        torch.linalg.svd(a, driver="unheard of")

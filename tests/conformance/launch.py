@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 DRIVER = os.environ.get("TORCHPORT_TEST_DRIVER", "host")
+IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 
 
 def under_torchport(*arguments: object, driver: str = DRIVER) -> list[str]:

@@ -2,11 +2,11 @@
 
 import ctypes
 import json
-import os
 import sys
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 from drivers import standins
 from drivers.conftest import amd_headers, standin, x86  # noqa: F401
 from drivers.test_headers import SAME_SHAPE
@@ -15,7 +15,6 @@ from distributed.test_distributed import CHECKS, LAUNCH
 from torchport.drivers import nccl
 from torchport.toolchain.cxx import run_compiler
 
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-collectives`")
 C_TYPES = {ctypes.c_int: "int", ctypes.c_size_t: "size_t", nccl.UniqueId: "ncclUniqueId"}
 

@@ -2,17 +2,9 @@
 
 import re
 
-CHECKS = """
-#include <cstddef>
-#include <type_traits>
-template <class T>
-constexpr size_t shape = sizeof(T) * 4 + std::is_pointer_v<T> * 2 + std::is_floating_point_v<T>;
-template <class R, class... A, class S, class... B>
-constexpr bool same_shape(R (*)(A...), S (*)(B...)) requires(sizeof...(A) == sizeof...(B)) {
-  return shape<R> == shape<S> && ((shape<A> == shape<B>) && ...);
-}
-#define TP_BY_DTYPE(family, Signature, s, d, c, z) std::type_identity_t<Signature> s, d, c, z
-"""
+from drivers.declarations import SAME_SHAPE
+
+BY_DTYPE = "#define TP_BY_DTYPE(family, Signature, s, d, c, z) std::type_identity_t<Signature> s, d, c, z"
 
 
 def comparison(api, constants):
@@ -26,4 +18,4 @@ def comparison(api, constants):
     ours = re.sub(rf"\b({'|'.join(functions)})\b", r"ours_\1", declared)
     checks = [f"static_assert(same_shape(ours::ours_{name}, ::{name}));" for name in functions]
     checks += [f"static_assert({name} == {value});" for name, value in values]
-    return "\n".join([CHECKS, f"namespace ours {{ {handle}\n{ours} }}", *checks])
+    return "\n".join([SAME_SHAPE, BY_DTYPE, f"namespace ours {{ {handle}\n{ours} }}", *checks])

@@ -1,13 +1,13 @@
 """The shared kernels compile with AMD's and Intel's real compilers. TORCHPORT_TEST_LONG tries them all."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 from kernels import catalogue
 
 from drivers.cross_compile import spills_on_amd
@@ -15,7 +15,6 @@ from torchport.drivers.hip import toolchain
 from torchport.drivers.hip.tuning import TUNINGS
 from torchport.drivers.tuning import look_up
 
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 
 HERE = Path(__file__).parent
 SELF_TEST = ["-m", "torchport.commands.selftest"]
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 KERNEL_TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", HERE.parent / "kernels/in_process"]
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 

@@ -10,6 +10,7 @@ import pytest
 
 import torchport
 from drivers import numerics, standins
+from drivers.declarations import SAME_SHAPE
 from torchport.drivers import hip, opencl
 from torchport.drivers.hip import translation
 from torchport.toolchain.cxx import run_compiler
@@ -18,18 +19,6 @@ SOURCES = Path(torchport.__file__).parent
 NUMERICS_CONSTANTS = SOURCES / "drivers/hip/numerics_constants.h"
 LATER_ROCMS = os.environ.get("LATER_ROCMS")  # the folder of the wheels that have their declarations
 needs_later_rocms = pytest.mark.skipif(not LATER_ROCMS, reason="see `make rocm-declarations`")
-# Two declarations are interchangeable if each parameter and the result agree in size and in kind.
-SAME_SHAPE = """
-#include <cstddef>
-#include <type_traits>
-template <class T>
-constexpr size_t shape = sizeof(T) * 4 + std::is_pointer_v<T> * 2 + std::is_floating_point_v<T>;
-template <> constexpr size_t shape<void> = 0;
-template <class R, class... A, class S, class... B>
-constexpr bool same_shape(R (*)(A...), S (*)(B...)) requires(sizeof...(A) == sizeof...(B)) {
-  return shape<R> == shape<S> && ((shape<A> == shape<B>) && ...);
-}
-"""
 HIP_STRUCTS = f"""
 static_assert(sizeof(hipDeviceProp_tR0600) == sizeof(tp::hip::DeviceProperties));
 static_assert(sizeof(hipDeviceProp_tR0600) == {hip.PROPERTIES_BYTES});

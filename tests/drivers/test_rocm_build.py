@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+from conformance.launch import IS_LONG
 
 from drivers import rocm_build
 from drivers.mocks import mock_library
@@ -109,7 +110,7 @@ def test_hip_shares_the_runtime_of_amds_wheels(runner, beside):
     assert done.stdout == f"{rocm_build.VERSION} 2.0 0\n{runtime}\n", done.stderr
 
 
-@pytest.mark.skipif(not os.environ.get("TORCHPORT_TEST_LONG"), reason="see `make test-drivers`")
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 def test_the_self_test_on_a_bundled_runtime(beside):
     done, runtime = beside("doctor", "--driver", "hip", "--self-test")
     assert done.returncode == 0 and " 0 failed" in done.stdout, done.stdout + done.stderr

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+from conformance.launch import IS_LONG
 
 from torchport.drivers import writes
 from torchport.drivers.hip import toolchain
@@ -15,7 +16,7 @@ from torchport.extensions.targets.amd import Amd
 
 from .conftest import HERE, KERNELS
 
-long = pytest.mark.skipif(not os.environ.get("TORCHPORT_TEST_LONG"), reason="see `make extensions-on-amd`")
+long = pytest.mark.skipif(not IS_LONG, reason="see `make extensions-on-amd`")
 BUILD_AND_RUN = f"""
 import runpy, subprocess, sys, torch.utils.cpp_extension as building
 names = sys.argv[1:]

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 
 from kernels.catalogue import (
     bandwidth_calls,
@@ -19,8 +20,6 @@ from kernels.catalogue import (
 from torchport.drivers import cuda, hip
 from torchport.errors import TorchportError
 from torchport.kernels.dtypes import BFLOAT16, FLOAT
-
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 
 
 def compile_all(compiler, flags, profile):

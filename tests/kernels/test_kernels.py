@@ -1,15 +1,13 @@
 """Runs in_process/ under the drivers that need no GPU, or under TORCHPORT_TEST_DRIVER."""
 
 import json
-import os
 import platform
 from pathlib import Path
 
 import pytest
-from conformance.launch import DRIVER
+from conformance.launch import DRIVER, IS_LONG
 
 HERE = Path(__file__).parent
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 WITHOUT_A_GPU = {"64 lanes": ["--driver", "host", "--discrete", "--warp", "64"]}
 if IS_LONG:
     WITHOUT_A_GPU |= {"32 lanes": ["--driver", "host", "--discrete"], "opencl": ["--driver", "opencl"]}

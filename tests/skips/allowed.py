@@ -5,7 +5,7 @@ import platform
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from conformance.launch import DRIVER
+from conformance.launch import DRIVER, IS_LONG
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class Skip:
 OUTSIDE_CI = not os.environ.get("CI")
 NO_CUDA_WHEEL = not os.environ.get("TORCHPORT_TEST_CUDA_WHEEL")
 NO_TRITON = not os.environ.get("TORCHPORT_TEST_TRITON")
-NOT_LONG = not os.environ.get("TORCHPORT_TEST_LONG")
 NOT_X86 = platform.machine() != "x86_64"
 
 ALLOWED = [
@@ -58,9 +57,9 @@ ALLOWED = [
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),
     # Too slow for CI.
-    Skip("distributed/test_libraries.py::*", "see `make test-collectives`", NOT_LONG),
-    Skip("drivers/*", "see `make test-drivers`", NOT_LONG),
-    Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", NOT_LONG),
+    Skip("distributed/test_libraries.py::*", "see `make test-collectives`", not IS_LONG),
+    Skip("drivers/*", "see `make test-drivers`", not IS_LONG),
+    Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", not IS_LONG),
     Skip("drivers/test_headers.py::*", "see `make rocm-declarations`"),
     # What the machine lacks.
     Skip("drivers/test_conformance.py::test_opencl_with_two_devices", "needs two cores", OUTSIDE_CI),

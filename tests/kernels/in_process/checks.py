@@ -1,5 +1,4 @@
 import contextlib
-import os
 
 import torch
 from on_device.support import no_fallbacks, to_device
@@ -9,7 +8,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torchport.dispatch import planned, shim
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
-IS_LONG = bool(os.environ.get("TORCHPORT_TEST_LONG"))
 
 
 def randn(*sizes, dtype=F32):

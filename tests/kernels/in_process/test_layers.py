@@ -7,13 +7,14 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from conformance.launch import IS_LONG
 from on_device.support import no_fallbacks
 from torch import nn
 from torch.testing import assert_close
 
 from torchport.session import activation
 
-from .checks import BF16, F16, F32, IS_LONG, agrees, deterministic, randn, trains, tuned
+from .checks import BF16, F16, F32, agrees, deterministic, randn, trains, tuned
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 import torch
+from conformance.launch import IS_LONG
 from on_device.support import no_fallbacks
 from torch import linalg
 from torch.testing import assert_close
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 from torchport.dispatch import planned
 from torchport.kernels.problems import Spectrum
 
-from .checks import F32, IS_LONG, agrees
+from .checks import F32, agrees
 from .test_solvers import C64, C128, F64, FLAGS, general, matches, positive
 
 DTYPES = (F32, C64, F64, C128) if IS_LONG else (C64,)
