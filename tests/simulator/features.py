@@ -35,12 +35,6 @@ def card(request):
     return Loaded(request.param)
 
 
-def only(*architectures):
-    return pytest.mark.parametrize(
-        "card", [each for each in SIMULATED if each in architectures], indirect=True, scope="module"
-    )
-
-
 @pytest.fixture
 def numbers():
     return np.random.default_rng(0).integers(-100, 100, 1024, dtype=np.int32)
@@ -169,8 +163,10 @@ def test_halves_are_rounded_to_even(card):
         np.testing.assert_array_equal(out, values.astype(np.float16))
 
 
-@only("gfx942", "gfx950", "gfx1201")
-def test_floats_of_a_byte_are_pytorchs(card):
+def test_floats_of_a_byte_are_pytorchs_or_absent(card):
+    if card.architecture in ("gfx90a", "gfx1100"):
+        assert "bytes" not in CodeObject(card.image, ARCHITECTURES[card.architecture]).kernels
+        return
     import torch
 
     values = torch.arange(1 << 16, dtype=torch.int32).bitwise_left_shift(16).view(torch.float32)
