@@ -1,6 +1,7 @@
 """Choosing an OpenCL device, and what the `opencl` driver says when something is wrong."""
 
 import os
+import subprocess
 from ctypes import c_void_p
 from types import SimpleNamespace
 
@@ -48,6 +49,14 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / path).write_text(text)
 
     return plug
+
+
+def test_children_get_the_whole_list_of_drivers(monkeypatch):
+    """CUDA's loader cuts the variable up where it lies."""
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "one.so:other.so")
+    cutting = SimpleNamespace(handles=lambda name: os.putenv("OCL_ICD_FILENAMES", "one.so"))
+    loader.OpenCl.platforms(cutting)
+    assert subprocess.check_output(["printenv", "OCL_ICD_FILENAMES"]).startswith(b"one.so:other.so")
 
 
 def test_the_best_device_and_the_others_of_its_model_are_chosen(monkeypatch):

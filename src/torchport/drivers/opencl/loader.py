@@ -46,7 +46,10 @@ class OpenCl:
         named = list(filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)))
         if (runtime := in_wheels("libintelocl.so")) and str(runtime) not in named:
             os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*named, str(runtime)])
-        return self.handles("clGetPlatformIDs")
+        platforms = self.handles("clGetPlatformIDs")
+        if names := os.environ.get("OCL_ICD_FILENAMES"):
+            os.putenv("OCL_ICD_FILENAMES", names)  # some loaders cut it at its first colon, for children too
+        return platforms
 
     def handles(self, name: str, *arguments: object) -> list[c_void_p]:
         """Empty if the call fails, which is how OpenCL says that there are none."""
