@@ -4,27 +4,16 @@ A time is that of one call on the card, from replays of a graph. The difference 
 two results, as a share of the largest value.
 """
 
-import argparse
-import json
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from peers import Worker
+from operators_beside_stock import Cases, compare, randn
 from torch import Tensor
 
 BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
-EDGE, CALLS = 4096, 10
-Cases = Iterator[tuple[str, Callable[[], Tensor]]]
-
-
-def randn(*sizes: int, dtype: torch.dtype = BF16) -> Tensor:
-    """From integers, which are the same on both sides."""
-    return (torch.randint(-4096, 4096, sizes, device="cuda") / 2048).to(dtype)
+EDGE = 4096
 
 
 def scales(*sizes: int) -> Tensor:
@@ -76,56 +65,10 @@ def grouped_products() -> Cases:
         yield f"{name}, fast float8", partial(torch._scaled_grouped_mm, *scaled, use_fast_accum=True)
 
 
-def microseconds(call: Callable[[], Tensor]) -> float:
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
-        for _ in range(CALLS):
-            call()
-    for _ in range(5):
-        start, end = torch.cuda.Event(True), torch.cuda.Event(True)
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / CALLS)
-    return sorted(times)[2]
-
-
-def serve() -> None:
-    """Each line names a file for a sample of the next case's result."""
-    torch.manual_seed(0)
-    cases = (case for family in (byte_products, int4_products, grouped_products) for case in family())
-    for line, (name, call) in zip(sys.stdin, cases, strict=False):
-        try:
-            result = call().flatten()
-            torch.save(result[:: result.numel() >> 18 | 1].cpu().double(), line.strip())
-            print(json.dumps([name, microseconds(call)]), flush=True)
-        except (RuntimeError, ValueError) as error:
-            print(json.dumps([name, str(error)[:300]]), flush=True)
-    print("null", flush=True)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--driver", default="cuda")
-    workers = [Worker(driver, __file__, "serve") for driver in (None, parser.parse_args().driver)]
-    print(f"{'microseconds':40}{'stock':>9}{'ours':>9}{'speed':>8}  difference")
-    failed = False
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, side) for side in ("stock", "ours")]
-        while all(replies := [worker(str(file), 120) for worker, file in zip(workers, files, strict=True)]):
-            (name, stock), (_, ours) = replies
-            if isinstance(stock, str) or isinstance(ours, str):
-                failed = True
-                print(f"{name:40} FAILED. stock: {stock}; ours: {ours}", flush=True)
-                continue
-            expected, actual = map(torch.load, files)
-            difference = ((actual - expected).abs().max() / expected.abs().max()).item()
-            print(f"{name:40}{stock:9.1f}{ours:9.1f}{stock / ours:7.2f}x  {difference:.1e}", flush=True)
-    for worker in workers:
-        worker.close()
-    return failed
+def cases() -> Cases:
+    for family in (byte_products, int4_products, grouped_products):
+        yield from family()
 
 
 if __name__ == "__main__":
-    sys.exit(serve() if sys.argv[1:] == ["serve"] else main())
+    sys.exit(compare(__file__, __doc__, cases, "cuda"))

@@ -15,7 +15,7 @@ from torchport.settings import Settings
 
 DISTINCT = list({repr(row): row for row in TUNINGS.values() if row != Tuning()})
 # A card for each tuning. It has few compute units, so that small reductions are split as far as it says.
-AMDS_SOLVERS = {"solver_library_rows": 0, "solver_library_batches": True}
+AMDS_LIBRARIES = {"solver_library_rows": 0, "solver_library_batches": True, "groups_in_tiles": False}
 ON_EVERY_TUNING = f"""
     import torch
     from torchport.drivers.host import HostDriver
@@ -59,7 +59,8 @@ def opencl_tuning(kind, vendor, **numbers):
 )
 def test_nvidias_cards_under_both_drivers(major, minor, groups):
     capability = {"COMPUTE_CAPABILITY_MAJOR_NV": major, "COMPUTE_CAPABILITY_MINOR_NV": minor}
-    assert CudaDriver.tuning(None, {"major": major, "minor": minor}) == Tuning(groups_per_unit=groups)
+    served = SimpleNamespace(_check_served=lambda card: None)
+    assert CudaDriver.tuning(served, {"major": major, "minor": minor}) == Tuning(groups_per_unit=groups)
     assert opencl_tuning(devices.CL_DEVICE_TYPE_GPU, devices.NVIDIA, **capability) == Tuning(
         groups_per_unit=groups
     )
@@ -69,15 +70,15 @@ def test_nvidias_cards_under_both_drivers(major, minor, groups):
 def test_intels_cards(engines, groups):
     shape = {"NUM_SLICES_INTEL": 4, "NUM_SUB_SLICES_PER_SLICE_INTEL": 16, "MAX_COMPUTE_UNITS": 64 * engines}
     assert opencl_tuning(devices.CL_DEVICE_TYPE_GPU, devices.INTEL, **shape) == Tuning(
-        groups_per_unit=groups, registers_per_group=0
+        groups_per_unit=groups, registers_per_group=0, has_plain_tiles=False
     )
-    assert opencl_tuning(devices.CL_DEVICE_TYPE_CPU, devices.INTEL, **shape) == Tuning()
+    assert opencl_tuning(devices.CL_DEVICE_TYPE_CPU, devices.INTEL, **shape) == Tuning(has_plain_tiles=False)
 
 
 @pytest.mark.parametrize(("architecture", "threads"), [("gfx942:sramecc+:xnack-", 256), ("gfx1100", 128)])
 def test_amds_cards(architecture, threads):
     assert HipDriver.tuning(None, {"gcnArchName": architecture}) == Tuning(
-        vector_threads=threads, **AMDS_SOLVERS
+        vector_threads=threads, **AMDS_LIBRARIES
     )
 
 
@@ -85,9 +86,9 @@ def test_amds_cards(architecture, threads):
     ("profile", "differences"),
     [
         ("h100", {}),
-        ("mi300x", {"vector_threads": 256, **AMDS_SOLVERS}),
-        ("rx7900xtx", AMDS_SOLVERS),
-        ("pvc", {"groups_per_unit": 4, "registers_per_group": 0}),
+        ("mi300x", {"vector_threads": 256, **AMDS_LIBRARIES}),
+        ("rx7900xtx", AMDS_LIBRARIES),
+        ("pvc", {"groups_per_unit": 4, "registers_per_group": 0, "has_plain_tiles": False}),
     ],
 )
 def test_a_profile_is_tuned_as_its_card(profile, differences):

@@ -89,6 +89,32 @@ def low_precision_calls():
         yield "_weight_int4pack_mm", tensor(BFLOAT16, count, 128), packed, 32, grids
 
 
+def gemm_calls(dtypes):
+    """For each of `matrix_dtypes`, in the layouts of a forward and of a weight's gradient, and convolving."""
+    for name in dtypes:
+        x, one = tensor(DTYPES[name], 512, 512), number(1)
+        if name == "Char":
+            yield "_int_mm", x, x.transposed
+        else:
+            yield "_addmm_activation", tensor(x.dtype, 512), x, x.transposed, one, one, True
+            yield "mm", x.transposed, x
+            image, weight = tensor(x.dtype, 8, 128, 14, 14), tensor(x.dtype, 128, 128, 3, 3)
+            yield (
+                "convolution_backward",
+                image,
+                image,
+                weight,
+                None,
+                [1],
+                [1],
+                [1],
+                False,
+                [0],
+                1,
+                [True, True, False],
+            )
+
+
 def family_calls():
     image, channel, eps = tensor(HALF, 64, 64, 7, 7), tensor(FLOAT, 64), number(1e-5)
     matrix, rows, heads = tensor(FLOAT, 300, 50257), tensor(LONG, 300), tensor(BFLOAT16, 2, 4, 256, 64)
@@ -151,6 +177,10 @@ def family_calls():
     yield "_linalg_solve_ex", square, square, True, False
     yield "_linalg_slogdet", square
     yield "bmm", square, square._replace(is_conj=True)
+    yield from (
+        ("mm", tensor(HALF, 2, 4096), x)
+        for x in (tensor(HALF, 4096, 512), tensor(HALF, 512, 4096).transposed)
+    )
     yield "torchport::spmm_csr", rows, rows, tensor(HALF, 300), tensor(HALF, 9, 9)
     yield "torchport::spmm_coo", rows, rows, tensor(HALF, 300), tensor(HALF, 9, 9), 9
     yield "torchport::sddmm", tensor(LONG, 10), rows, tensor(FLOAT, 9, 9), tensor(FLOAT, 9, 9)
@@ -202,12 +232,12 @@ def target_for(services, kernels, profile="h100", tuning=None):
     )
 
 
-def kernels_of(calls, profile="h100", may_decline=False, tuning=None, matrix_dtypes=""):
+def kernels_of(calls, profile="h100", may_decline=False, tuning=None, matrix_dtypes="", switches=SWITCHES):
     kernels = []
     target = target_for(NoLibraries(), kernels, profile, tuning)
     target.matrix_dtypes = matrix_dtypes.split()
     for op, *arguments in calls:
-        plan = Plan(target, SWITCHES, 1)
+        plan = Plan(target, switches, 1)
         try:
             ENTRIES[op].planner(plan, *arguments)
             plan.finish([])

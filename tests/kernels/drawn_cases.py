@@ -320,6 +320,51 @@ def products(draw):
 
 
 @case
+def gemms(draw):
+    """Large enough for tiles, for split sums and for a matrix times vectors."""
+    dtype, batch = draw.real(), draw.choice((1, 1, 2, 5))
+    few, many = draw.choice((1, 1, 2, 3, 8, 9)), draw.choice((64, 72, 127, 128, 129, 200, 256, 264, 520))
+    rows, columns = draw.sample([draw.choice((few, draw.randint(60, 400))), many], 2)
+    depth = draw.randint(
+        1, draw.choice((1 << 22, 1 << 24, 1 << 27)) // (batch * max(rows, 16) * max(columns, 16)) + 1
+    )
+    depth = depth if draw.flag() else depth // 8 * 8 + 8
+    # Both signs, so that the sums stay small and an element that is missed shows in 16 bits.
+    left, right, addend = (
+        draw.laid_out(torch.randint(-1, 2, sizes).to(dtype))
+        for sizes in ([batch, rows, depth], [batch, depth, columns], draw.broadcastable([rows, columns]))
+    )
+    factors = {"beta": draw.choice((1, 1, 0, -2)), "alpha": draw.choice((1, 1, 0.5))}
+    return draw.choice(
+        (
+            (torch.bmm, left, right),
+            (lambda *given: torch.baddbmm(*given, **factors), addend, left, right),
+            (lambda *given: torch.addmm(*given, **factors), addend, left[0], right[0]),
+            (lambda *given: torch._addmm_activation(*given, **factors), addend, left[0], right[0]),
+            (torch.mv, left[0], right[0, :, 0]),
+        )
+    )
+
+
+@case
+def implicit_gemms(draw):
+    """Convolutions with enough channels for tiles."""
+    rank, groups, dtype = draw.randint(1, 3), draw.choice((1, 1, 2)), draw.choice(REALS[:-1])
+    channels, filters = (draw.choice((3, 16, 67, 72, 128, 130)) for _ in range(2))
+    window, stride, dilation = ([draw.randint(1, most) for _ in range(rank)] for most in (3, 3, 2))
+    padding = [draw.randint(0, 2) for _ in range(rank)]
+    function, sizes = getattr(F, f"conv{rank}d"), [groups * filters, channels, *window]
+    if draw.random() < 0.2:
+        function, sizes = getattr(F, f"conv_transpose{rank}d"), [groups * channels, filters, *window]
+
+    def convolve(*inputs):
+        return function(*inputs, stride=stride, padding=padding, dilation=dilation, groups=groups)
+
+    shapes = draw.image(rank, groups * channels, longest=30), sizes
+    return convolve, *(draw.laid_out(torch.randint(-1, 2, shape).to(dtype)) for shape in shapes)
+
+
+@case
 def attention(draw):
     batch, shared, repeats = draw.randint(1, 2), draw.randint(1, 2), draw.choice((1, 1, 3))
     queries, keys = (draw.choice((1, 3, 17, 64, 65, 130)) for _ in range(2))

@@ -48,7 +48,7 @@ def test_nvrtc_compiles_every_family(nvrtc):
 def test_nvrtc_compiles_for_tensor_cores(nvrtc, architecture):
     kernels = kernels_of(low_precision_calls(), matrix_dtypes=cuda.matrix_dtypes(architecture))
     kernels = [kernel for kernel in kernels if "#define TP_MATRIX_DTYPE" in kernel.source]
-    assert len(kernels) == 4
+    assert len(kernels) == 5
     assert all(cuda.compile_for(nvrtc, kernel, architecture).startswith(b"\x7fELF") for kernel in kernels)
 
 

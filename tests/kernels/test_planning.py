@@ -63,7 +63,17 @@ def test_a_gemm_is_a_routine():
 def test_a_gemm_that_no_provider_takes_goes_in_tiles():
     arguments = tensor(FLOAT, 7), tensor(FLOAT, 3, 5), tensor(FLOAT, 5, 7), number(1), number(1)
     _, kernels = plan("addmm", *arguments, takes=lambda problem: problem.k != 5)
-    assert kernels == ["torchport_copy", "torchport_matmul"]
+    assert kernels == ["torchport_matmul"]
+
+
+def test_a_long_sum_is_spread_over_the_card():
+    """A card that cannot preempt a group may reset if one runs for seconds."""
+    long = 10**8
+    wide, square = tensor(DTYPES["Double"], 40, long // 40), tensor(BFLOAT16, 128, long // 100)
+    calls = [("dot", *[tensor(FLOAT, long)] * 2), *(("mm", x, x.transposed) for x in (wide, square))]
+    for call in calls:
+        sums, _ = plan(*call, takes=lambda problem: False)[0].steps
+        assert sums.items // sums.threads > 250
 
 
 WIDE, NARROW = tensor(FLOAT, 512, 512), tensor(BFLOAT16, 512, 512)

@@ -34,6 +34,14 @@ def passes(done):
 
 @pytest.mark.slow
 @each_architecture
+def test_our_gemm_is_right_on_matrix_units(simulating, architecture):
+    tests = HERE.parent / "kernels/in_process/test_gemm.py"
+    chosen = "-q", "-p", "no:cacheprovider", "-k", "edges or bytes or tf32 or strided"
+    passes(simulating.run("--simulate", architecture, "-m", "pytest", *chosen, tests))
+
+
+@pytest.mark.slow
+@each_architecture
 def test_the_self_test_passes(simulating, architecture):
     flags = "--simulate", architecture, "--devices", 2, "--report", "report.json"
     shown = passes(simulating.run(*flags, "-m", "torchport.commands.selftest"))

@@ -53,6 +53,7 @@ ALLOWED = [
     Skip("drivers/test_headers.py::*", "needs opencl-c-headers", OUTSIDE_CI),
     Skip("extensions/test_build.py::*", "no ROCm with its compiler and headers *", OUTSIDE_CI),
     Skip("extensions/test_amd.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
+    Skip("kernels/test_fragments.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
     Skip("simulator/*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),

@@ -19,9 +19,14 @@ class Tuning:
     narrow_limit: int = 2**31 - 2**20  # beyond this, indices have 64 bits
     padded_edge: int = 256  # from this size, and so many multiplications, unaligned matrices are padded
     padded_work: int = 1 << 32
-    grouped_work: int = (
-        1 << 32
-    )  # from so many multiplications, a wait for gemms beats tiles on no matrix unit
+    unit_work: int = 1 << 22  # from so many multiplications, our gemm uses matrix units
+    plain_tile_work: int = 1 << 26  # and from so many, their large tiles where it has no unit
+    has_plain_tiles: bool = True  # whether a thread has the registers for those
+    steps_of_a_part: int = 4  # the fewest tiles along the depth that a part of a split sum takes
+    groups_in_tiles: bool = (
+        True  # whether grouped products on matrix units beat a wait for the library's gemms
+    )
+    grouped_work: int = 1 << 32  # where not, they do below so many multiplications
     solver_edge: int = 64  # the most rows of a matrix that one group factors at once; a power of two from 8
     solver_library_rows: int = 128  # from so many, a library factors and solves one matrix sooner than we do
     solver_library_batches: bool = False  # whether it does so with many, too

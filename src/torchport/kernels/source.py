@@ -30,6 +30,11 @@ def arithmetic(dtype: DType) -> str:
     )
 
 
+def field(dtype: DType) -> str:
+    """Declares T, and arithmetic on it that is spelled alike for real and complex numbers."""
+    return arithmetic(dtype) + source_file("generators/field.inc")
+
+
 class Writer:
     """Each operand, size and number is a variable of the kernel's body, under the name given here."""
 

@@ -44,7 +44,7 @@ class Target:
         self.most_threads = min(1024, int(properties.get("max_threads_per_block", 256)))
         self.shared_bytes = int(properties.get("shared_memory_per_block", 32768))
         self.has_double = bool(properties.get("has_double", 1))
-        # The names of the dtypes for which the driver has matrix units: see generators/matrix_tiles.inc.
+        # The names of the dtypes for which the driver has matrix units, and perhaps "TF32" and "Int4".
         self.matrix_dtypes = str(properties.get("matrix_dtypes", "")).split()
         self.ragged_attentions: set[object] = set()  # the shapes that the library was given
         self._device = device

@@ -161,7 +161,7 @@ TP_FUNCTION void multiply_in(TP_LOCAL u32* all, float* sums, u32* a, u32 b0, u32
   }
   TP_BARRIER;
 }
-#define multiply_fragments(s, a, b0, b1) multiply_in(offered, s, a, b0, b1)
+#define multiply_fragments(s, a, b) multiply_in(offered, s, a, b[0], b[1])
 """
 
 
@@ -172,13 +172,13 @@ def test_int4_weights_on_a_model_of_matrix_units(monkeypatch):
 
     def load(name, defines, source, *rest, load=target.load):
         if name.endswith("by_fragments") and not has_its_own:
-            source = FRAGMENTS + source.replace(
+            source = FRAGMENTS + source.replace("#define TP_MATRIX_DTYPE", "//").replace(
                 "TP_BEGIN;", "TP_SHARED u32 offered[6 * TP_THREADS]; TP_BEGIN;"
             )
         return load(name, defines, source, *rest)
 
-    has_its_own = bool(target.matrix_dtypes)
-    monkeypatch.setattr(target, "matrix_dtypes", ["BFloat16"])
+    has_its_own = "Int4" in target.matrix_dtypes
+    monkeypatch.setattr(target, "matrix_dtypes", ["Int4"])
     monkeypatch.setattr(target, "load", load)
     for case in ((3, 8, 64), (13, 2, 128)):
         test_int4_weights(*case, depth=1024)  # the model has barriers, so all warps take as many steps

@@ -15,8 +15,7 @@ from torchport.kernels.declines import require
 _USED = """logaddexp2 glu glu_backward softshrink
 log_sigmoid_forward log_sigmoid_backward _prelu_kernel_backward mse_loss mse_loss_backward smooth_l1_loss
 huber_loss binary_cross_entropy_backward unfold_backward pixel_shuffle
-pixel_unshuffle channel_shuffle linalg_cross trace renorm addr _weight_norm_interface round.decimals
-_addmm_activation"""
+pixel_unshuffle channel_shuffle linalg_cross trace renorm addr _weight_norm_interface round.decimals"""
 _ONLY_MOVE = {"pixel_shuffle", "pixel_unshuffle", "channel_shuffle"}
 _TAKE_INTEGERS = {"linalg_cross", "trace"}
 _TAKE_EMPTY = {"glu", "glu_backward", "log_sigmoid_forward", "log_sigmoid_backward", "softshrink", "addr"}

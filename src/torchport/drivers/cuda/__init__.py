@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
+from torchport.drivers.cuda.matrix_units import tensor_cores
 from torchport.drivers.cuda.sdk import (
     OLDEST_MAJOR,
     dnn_version,
@@ -20,6 +21,7 @@ from torchport.drivers.cuda.sdk import (
     major_of,
 )
 from torchport.drivers.cuda.tuning import TUNINGS
+from torchport.drivers.fragments import matrix_dtype
 from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
@@ -29,7 +31,6 @@ from torchport.settings import Settings
 _LIBCUDA = "libcuda.so.1"
 _OLDEST_CARD_OF_CUDA_13 = 7, 5  # older ones, such as the V100, need CUDA 12's libraries
 _CAPABILITY = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
-_HOPPER = "sm_90"
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -160,17 +161,14 @@ def open_compiler(library: str) -> RuntimeCompiler:
 
 
 def matrix_dtypes(architecture: str) -> str:
-    """Those that matrix_units.inc multiplies."""
-    if architecture == _HOPPER:
-        return "Half BFloat16 Float8_e4m3fn"
-    return "Half BFloat16" if int(architecture.removeprefix("sm_")) >= 80 else ""
+    cores = tensor_cores(architecture)
+    return cores.dtypes if cores else ""
 
 
 def compile_for(compiler: RuntimeCompiler, kernel: Kernel, architecture: str) -> bytes:
-    if "#define TP_MATRIX_DTYPE" in kernel.source:
-        units = Path(__file__).with_name("matrix_units.inc").read_text()
-        kernel = replace(kernel, source=units + kernel.source)
-        architecture += "a" * (architecture == _HOPPER)
+    if (dtype := matrix_dtype(kernel)) and (cores := tensor_cores(architecture)):
+        kernel = replace(kernel, source=cores.source(dtype) + kernel.source)
+        architecture += "a" * cores.has_warpgroups
     return compiler.compile(kernel, compiler_flags(architecture))
 
 

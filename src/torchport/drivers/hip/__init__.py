@@ -10,7 +10,7 @@ from pathlib import Path
 from torchport.drivers import platforms
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
-from torchport.drivers.hip import gpus, rocm, translation
+from torchport.drivers.hip import gpus, matrix_units, rocm, translation
 from torchport.drivers.hip.tuning import TUNINGS
 from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
@@ -101,7 +101,8 @@ class HipDriver(Driver):
     def describe(self, index: int, measured: Properties) -> Properties:
         # HIP answers 0, as a block has all of the shared memory without asking.
         optin = measured["shared_memory_per_block_optin"] or measured["shared_memory_per_block"]
-        return {**measured, "shared_memory_per_block_optin": optin}
+        units = matrix_units.units_of(str(measured["gcnArchName"]), int(measured["warp_size"]))
+        return {**measured, "shared_memory_per_block_optin": optin, "matrix_dtypes": " ".join(units)}
 
     def tuning(self, device: Properties) -> Tuning:
         return look_up(TUNINGS, str(device["gcnArchName"]))
@@ -118,6 +119,7 @@ class HipDriver(Driver):
         flags = compiler_flags(architecture, int(device["warp_size"]))
         # hiprtcVersion is the same in every release, so this tells their kernels apart in the cache.
         flags.append(f"-DTP_COMPILER={cache.digest(str(self._hiprtc.resolve()))}")
+        kernel = matrix_units.with_units(kernel, architecture, int(device["warp_size"]))
         return open_compiler(str(self._hiprtc)).compile(kernel, flags)
 
 

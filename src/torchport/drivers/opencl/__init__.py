@@ -82,6 +82,10 @@ class OpenClDriver(Driver):
     def count_devices(self) -> int:
         return len(self._devices)
 
+    def describe(self, index: int, measured: Properties) -> Properties:
+        cores = self._compilers[int(measured["opencl_index"])].tensor_cores
+        return {**measured, "matrix_dtypes": cores.dtypes if cores else ""}
+
     def tuning(self, device: Properties) -> Tuning:
         return look_up(TUNINGS, self._devices[int(device["opencl_index"])].architecture)
 

@@ -7,6 +7,9 @@ from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
 from torchport.drivers.base import Kernel
+from torchport.drivers.cuda.matrix_units import TensorCores, tensor_cores
+from torchport.drivers.fragments import matrix_dtype
+from torchport.drivers.opencl import ptx
 from torchport.drivers.opencl.devices import INTEL, WITHOUT, Device
 from torchport.drivers.opencl.loader import OpenCl, as_text
 from torchport.errors import TorchportError, say
@@ -50,7 +53,17 @@ class Compiler:
 
     def compile(self, kernel: Kernel) -> bytes:
         flags = [*self.flags, *self._ptx_flags, *feature_flags(kernel, *self._features)]
+        if (dtype := matrix_dtype(kernel)) and (cores := self.tensor_cores):
+            return self._cached(kernel.name, self._prelude + cores.source(dtype) + kernel.source, flags, True)
         return self._cached(kernel.name, self._prelude + kernel.source, flags)
+
+    @functools.cached_property
+    def tensor_cores(self) -> TensorCores | None:
+        """The most that this release of the driver takes."""
+        cores = tensor_cores(self._device.architecture) if "-DTP_HAS_BFLOAT16" in self._ptx_flags else None
+        if cores and cores.has_warpgroups and self._compiles(ptx.WARPGROUP_TRIAL, [], "wgmma", True):
+            return cores
+        return TensorCores(False) if cores and self._compiles(ptx.WARP_TRIAL, [], "mma", True) else None
 
     @functools.cached_property
     def _ptx_flags(self) -> list[str]:
@@ -58,26 +71,45 @@ class Compiler:
         generation = self._device.ptx_generation
         choices = [(8, ["-DTP_PTX", "-DTP_HAS_BFLOAT16"]), (3, ["-DTP_PTX"])]
         for switches in (switches for oldest, switches in choices if generation >= oldest):
-            try:
-                self._cached("trial", self._prelude + _PTX_TRIAL, switches)
-            except space.DiskFullError:
-                raise
-            except TorchportError:
-                say(f"warning: {self._device.name} refuses {switches[-1]}, so some kernels will be slower")
-            else:
+            if self._compiles(_PTX_TRIAL, switches, switches[-1]):
                 return switches
         return []
 
-    def _cached(self, name: str, source: str, flags: Sequence[str]) -> bytes:
-        device = self._device
-        key = cache.digest(source, device.platform_name, device.name, device.driver_version, *flags)
-        return cache.content(
-            f"kernel-opencl-{key}.bin", lambda path: path.write_bytes(self._build(name, source, flags))
-        )
+    def _compiles(self, trial: str, flags: Sequence[str], feature: str, edits_ptx: bool = False) -> bool:
+        try:
+            self._cached("trial", self._prelude + trial, flags, edits_ptx)
+        except space.DiskFullError:
+            raise
+        except TorchportError:
+            say(f"warning: {self._device.name} refuses {feature}, so some kernels will be slower")
+            return False
+        return True
 
-    def _build(self, name: str, source: str, flags: Sequence[str]) -> bytes:
-        opencl, device, text = self._opencl, self._device.handle, c_char_p(source.encode())
-        program = opencl.create("clCreateProgramWithSource", self._context, 1, byref(text), None)
+    def _cached(self, name: str, source: str, flags: Sequence[str], edits_ptx: bool = False) -> bytes:
+        device, opencl = self._device, self._opencl
+
+        def build(path: Path) -> None:
+            text = c_char_p(source.encode())
+            program = opencl.create("clCreateProgramWithSource", self._context, 1, byref(text), None)
+            binary = self._build(name, program, flags)
+            path.write_bytes(self._edited(name, binary, source) if edits_ptx else binary)
+
+        key = cache.digest(source, device.platform_name, device.name, device.driver_version, *flags)
+        return cache.content(f"kernel-opencl-{key}.bin", build)
+
+    def _edited(self, name: str, binary: bytes, source: str) -> bytes:
+        """It is built once here, so that a refusal comes with the assembler's words."""
+        if not (text := ptx.edited(binary, source)):
+            raise TorchportError(f"the binary of the kernel {name} for {self._device.name} is not PTX.")
+        given = byref(self._device.handle), byref(c_size_t(len(text))), byref(c_char_p(text))
+        self._build(
+            name, self._opencl.create("clCreateProgramWithBinary", self._context, 1, *given, None), self.flags
+        )
+        return text
+
+    def _build(self, name: str, program: c_void_p, flags: Sequence[str]) -> bytes:
+        """Its binary. The program is released."""
+        opencl, device = self._opencl, self._device.handle
         try:
             options = " ".join(flags).encode()
             if status := opencl.attempt("clBuildProgram", program, 1, byref(device), options, None, None):

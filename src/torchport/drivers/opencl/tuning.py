@@ -6,8 +6,8 @@ from torchport.drivers.tuning import Tuning
 TUNINGS = {
     **nvidia.TUNINGS,
     # An Xe core holds 64 or 128 hardware threads of 16 lanes, so 4 or 8 groups of 256 fill it.
-    # A lane has too few registers to hold a recurrent layer's weights.
-    "xe-hpc": Tuning(groups_per_unit=4, registers_per_group=0),
-    "xe-hpg": Tuning(registers_per_group=0),
-    "cpu": Tuning(),
+    # A lane has too few registers to hold a recurrent layer's weights, or 64 sums of a product.
+    "xe-hpc": Tuning(groups_per_unit=4, registers_per_group=0, has_plain_tiles=False),
+    "xe-hpg": Tuning(registers_per_group=0, has_plain_tiles=False),
+    "cpu": Tuning(has_plain_tiles=False),
 }

@@ -1,6 +1,6 @@
 """Products of a few rows with packed weights, as in decoding. They read each weight once, as it is stored."""
 
-from torchport.kernels.dtypes import DTYPES
+from torchport.kernels.dtypes import BFLOAT16, DTYPES
 from torchport.kernels.plan import Plan
 from torchport.kernels.source import Writer, is_aligned, strided
 from torchport.kernels.tensors import VECTOR_BYTES, Tensor, ceiling, power_of_two
@@ -88,7 +88,7 @@ return float_from_bits(power | nibble) - (float_from_bits(power) + 8);
 
 def times_nibbles(plan: Plan, out: Tensor, x: Tensor, packed: Tensor, grids: Tensor, group: int) -> None:
     """out = x @ weight.T, where `packed` and `grids` hold the weight. All are contiguous and aligned."""
-    if x.dtype.name in plan.target.matrix_dtypes:
+    if "Int4" in plan.target.matrix_dtypes and x.dtype is BFLOAT16:
         return _times_nibbles_in_fragments(plan, out, x, packed, grids, group)
     writer, words = Writer(plan, "few_rows_by_nibbles", NIBBLES, threads=_THREADS), packed.sizes[3]
     writer.operands({"packed": packed, "grids": grids}, {})
@@ -123,7 +123,8 @@ def _times_nibbles_in_fragments(
 ) -> None:
     """The words of two tiles lie as a matrix unit's 16 x 16 fragment does. Eight rows are its other factor.
 
-    The driver supplies `multiply_fragments`, and `fma_of_pairs` for two bfloat16 in a word.
+    A driver with such fragments has "Int4" among its `matrix_dtypes`, and supplies `fma_of_pairs` for two
+    bfloat16 in a word.
     """
     (rows, columns), words, warps = out.sizes, packed.sizes[3], _THREADS // 32
     eights = ceiling(rows, 8)
@@ -157,7 +158,8 @@ weights[i] = fma_of_pairs(levels, scale[i % 2], zero[i % 2]);
 }}
 {each_eight} {{
 TP_GLOBAL u32* pairs = (TP_GLOBAL u32*)(x_data + (TP_MIN(8 * eight + lane / 4, rows - 1) * depth + k));
-multiply_fragments(sums[eight], weights, pairs[lane % 4], pairs[4 + lane % 4]);
+const u32 values[2] = {{pairs[lane % 4], pairs[4 + lane % 4]}};
+multiply_fragments(sums[eight], weights, values);
 }}
 }}
 }}

@@ -2,9 +2,8 @@
 
 from torchport.kernels.dtypes import INT, DType
 from torchport.kernels.generators.folds import Fold
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.plan import Plan
-from torchport.kernels.source import Writer, strided
+from torchport.kernels.source import Writer, field, strided
 from torchport.kernels.tensors import Tensor, ceiling, power_of_two
 
 _SMALLEST_EDGE = 8

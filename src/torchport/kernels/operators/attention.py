@@ -36,9 +36,10 @@ _DRAWN_BY_THE_LIBRARY = BITS[8]
 class _Attention(kernels.Attention):
     @property
     def goes_in_tiles(self) -> bool:
-        has_blas = has_gemm(self.plan, self.query.dtype)
+        dtype = self.query.dtype
+        has_fast_gemm = dtype.name in self.plan.target.matrix_dtypes or has_gemm(self.plan, dtype)
         is_small = self.score_count <= self.plan.tuning.tiled_scores
-        return kernels.fits_in_tiles(self) and (is_small or not has_blas)
+        return kernels.fits_in_tiles(self) and (is_small or not has_fast_gemm)
 
     @property
     def score(self) -> str:

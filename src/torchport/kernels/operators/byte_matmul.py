@@ -6,8 +6,9 @@ from torchport.kernels.declines import Decline, require
 from torchport.kernels.dtypes import BFLOAT16, DTYPES, FLOAT, HALF, INT, LARGEST, DType
 from torchport.kernels.generators import few_rows
 from torchport.kernels.generators.elementwise import elementwise
+from torchport.kernels.generators.epilogues import Epilogue
 from torchport.kernels.generators.matrix_tiles import multiply_in_tiles
-from torchport.kernels.operators.copies import copy, dense, zeros
+from torchport.kernels.operators.copies import dense, padded_rows, zeros
 from torchport.kernels.operators.matmul import matmul
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import ByteGemm, Scaling
@@ -52,17 +53,7 @@ class _Factor(NamedTuple):
             return []
         if self.scaling is not Scaling.SQUARE_BLOCKS:
             return [dense(plan, self.scales, (0, 1))]
-        return [_padded(plan, self.scales, 4)]
-
-
-def _padded(plan: Plan, matrix: Tensor, unit: int) -> Tensor:
-    """Contiguous, with zeros after each row up to a multiple of `unit`."""
-    rows, columns = matrix.sizes
-    if not columns % unit:
-        return dense(plan, matrix)
-    padded = zeros(plan, (rows, ceiling(columns, unit) * unit), matrix.dtype)
-    copy(plan, padded.narrow(1, 0, columns), matrix)
-    return padded
+        return [padded_rows(plan, self.scales, 4)]
 
 
 def _by_library(
@@ -102,9 +93,9 @@ def integer_product(plan: Plan, left: Tensor, right: Tensor) -> Tensor:
     if not left.numel or not right.numel:
         return zeros(plan, sizes, INT)
     out = plan.empty(sizes, INT)
-    left, right = (_padded(plan, factor, VECTOR_BYTES) for factor in (left, right.transposed))
+    left, right = (padded_rows(plan, factor, VECTOR_BYTES) for factor in (left, right.transposed))
     if not _by_library(plan, out, _Factor(left), _Factor(right)):
-        multiply_in_tiles(plan, out.unsqueeze(0), left.unsqueeze(0), right.unsqueeze(0))
+        multiply_in_tiles(plan, out.unsqueeze(0), left.unsqueeze(0), right.unsqueeze(0), Epilogue())
     return out
 
 

@@ -1,4 +1,4 @@
-"""Convolution: by a library if that is switched on, else as a matmul with unfolded patches."""
+"""Convolution: by a library if that is switched on, else as an implicit gemm or with unfolded patches."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,16 @@ from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.generators.folds import sums
 from torchport.kernels.generators.reduction import reduce
 from torchport.kernels.operators.copies import copy, dense, merged
+from torchport.kernels.operators.gemm import suits_tiles
+from torchport.kernels.operators.implicit_gemm import Axis, ImplicitGemm
 from torchport.kernels.operators.matmul import matmul
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Convolution, ConvolutionPass, Geometry
 from torchport.kernels.registry import serves
 from torchport.kernels.tensors import Shape, Tensor, channels_last_order, dense_strides
+
+_LEAST_FILTERS = 16  # of a group in an implicit gemm, whose tiles would else be nearly empty
+_MOST_SETS = 16  # of places a stride apart, each of which takes launches for the input's gradient
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,24 @@ class _Convolution:
         ):
             return
         plan.note = "convolution torchport"
+        implicit = self._implicit(which, weight, output)
         if which is ConvolutionPass.FORWARD:
-            self._forward(image, weight, output)
+            (implicit.forward if implicit else self._forward)(image, weight, output)
         elif which is ConvolutionPass.GRAD_INPUT:
-            self._grad_input(image, weight, output)
+            (implicit.grad_input if implicit else self._grad_input)(image, weight, output)
         else:
-            self._grad_weight(image, weight, output)
+            (implicit.grad_weight if implicit else self._grad_weight)(image, weight, output)
+
+    def _implicit(self, which: ConvolutionPass, weight: Tensor, output: Tensor) -> ImplicitGemm | None:
+        plan, filters = self.plan, weight.sizes[0] // self.groups
+        if which is ConvolutionPass.GRAD_INPUT:
+            filters = weight.sizes[1] if math.prod(self.stride) <= _MOST_SETS else 0
+        allows_tf32 = plan.switches.dnn_tf32 if plan.switches.dnn else plan.switches.matmul_tf32
+        work = output.numel * math.prod(weight.sizes[1:])
+        if filters < _LEAST_FILTERS or not suits_tiles(plan, weight.dtype, allows_tf32, work, filters):
+            return None
+        axes = map(Axis, self.stride, self.padding, self.dilation, weight.sizes[2:], output.sizes[2:])
+        return ImplicitGemm(plan, list(axes), self.groups, allows_tf32)
 
     def _by_library(
         self, which: ConvolutionPass, order: Shape, image: Tensor, weight: Tensor, output: Tensor

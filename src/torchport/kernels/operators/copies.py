@@ -19,6 +19,7 @@ from torchport.kernels.tensors import (
     Value,
     axis_of,
     broadcast_shape,
+    ceiling,
     channels_last_order,
     dense_strides,
     preserved_strides,
@@ -73,6 +74,16 @@ def dense(
     if is_plain and tensor.is_dense_in(axes) and not tensor.address % VECTOR_BYTES:
         return tensor.restrided(tensor.sizes, dense_strides(tensor.sizes, axes))
     return copy(plan, plan.empty_in(axes, tensor.sizes, dtype or tensor.dtype), tensor)
+
+
+def padded_rows(plan: Plan, tensor: Tensor, unit: int) -> Tensor:
+    """Contiguous, with zeros along the last axis up to a multiple of `unit`."""
+    *outer, columns = tensor.sizes
+    if not columns % unit:
+        return dense(plan, tensor)
+    padded = zeros(plan, (*outer, ceiling(columns, unit) * unit), tensor.dtype)
+    copy(plan, padded.narrow(len(outer), 0, columns), tensor)
+    return padded
 
 
 def merged(plan: Plan, tensor: Tensor, first: int, end: int) -> Tensor:

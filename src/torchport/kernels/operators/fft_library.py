@@ -7,11 +7,10 @@ from torchport.kernels.dtypes import DOUBLE, FLOAT
 from torchport.kernels.generators.coordinates import for_each, grid_of
 from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.generators.fft import working_dtype
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.operators.copies import copy, dense
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Fft, FftKind
-from torchport.kernels.source import Operands
+from torchport.kernels.source import Operands, field
 from torchport.kernels.tensors import Shape, Tensor, Value, dense_strides
 
 _AXES_AT_ONCE = 3

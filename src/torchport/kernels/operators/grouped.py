@@ -2,7 +2,7 @@
 
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import BFLOAT16, FLOAT, HALF, INT, DType
-from torchport.kernels.generators.matrix_tiles import Cut, multiply_in_tiles, unit_axis
+from torchport.kernels.generators.matrix_tiles import Cut, multiply_groups, unit_axis
 from torchport.kernels.operators.copies import copy, fill
 from torchport.kernels.operators.matmul import has_gemm, matmul
 from torchport.kernels.plan import Plan
@@ -63,11 +63,11 @@ def _grouped(
         matmul(plan, result, left, right)
         return result
     right, units = right.transposed, plan.target.matrix_dtypes
-    if dtype.name not in units and may_decline:
+    if may_decline and not (dtype.name in units and plan.tuning.groups_in_tiles):
         work = rows * columns * depth * (count if offsets is None else 1)
         require(
             work < plan.tuning.grouped_work or not has_gemm(plan, dtype),
-            "the product is large, and only the library's gemm has matrix units for it",
+            "the product is large, and the library's gemm is quicker at it",
         )
     if left.dtype is not right.dtype or (left.dtype.name not in units and dtype.name in units):
         left, right = (copy(plan, plan.empty(factor.sizes, dtype), factor) for factor in (left, right))
@@ -75,7 +75,7 @@ def _grouped(
     if ranks == (3, 2):  # the columns are cut, which are the rows of the transpose
         out, left, right, scales = out.transposed, right, left, scales and (scales[1], scales[0])
     cut = None if offsets is None else Cut("depth" if ranks == (2, 2) else "rows", offsets)
-    multiply_in_tiles(plan, out, left, right, cut, scales, fast_sums or not left.dtype.is_float8)
+    multiply_groups(plan, out, left, right, cut, scales, fast_sums or not left.dtype.is_float8)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Matmuls: by a library's gemm where one takes them, else by our tiled kernel."""
+"""Matmuls: by a library's gemm where one takes them, else by ours."""
 
 import functools
 from typing import Any
@@ -6,16 +6,18 @@ from typing import Any
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import FLOAT, HALF, DType
 from torchport.kernels.generators.elementwise import elementwise
-from torchport.kernels.generators.matmul import field, tiled_matmul
+from torchport.kernels.generators.epilogues import Epilogue
 from torchport.kernels.operators.copies import copy, dense, fill, merged
+from torchport.kernels.operators.gemm import gemm
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Gemm, Matrix
 from torchport.kernels.registry import serves
-from torchport.kernels.source import Operands
+from torchport.kernels.source import Operands, field
 from torchport.kernels.structs import Overlap
 from torchport.kernels.tensors import VECTOR_BYTES, Number, Tensor, Value, ceiling, dense_strides
 
 _LARGEST = 2**31 - 1
+_RELU, _GELU = "larger(a, 0)", "(T)0.5f * a * (1 + gelu_tanh(a))"  # cuBLASLt's GELU is this approximation
 
 
 def as_matrix(tensor: Tensor) -> Matrix | None:
@@ -106,11 +108,6 @@ def _by_library(
     return routine is not None
 
 
-def _in_tiles(plan: Plan, out: Tensor, left: Tensor, right: Tensor, alpha: float, beta: float) -> None:
-    left, right = (dense(plan, tensor) if tensor.is_neg else tensor for tensor in (left, right))
-    tiled_matmul(plan, out, left, right, alpha, beta)
-
-
 def matmul(
     plan: Plan,
     out: Tensor,
@@ -119,14 +116,31 @@ def matmul(
     alpha: float = 1,
     beta: float = 0,
     bias: Tensor | None = None,
+    activation: str = "",
 ) -> None:
-    """out = alpha * left @ right + beta * out + bias, for batches of matrices that are not empty.
+    """out = activation(alpha * left @ right + beta * out), for batches of matrices that are not empty.
 
-    The rows of `out` are contiguous. It may be Float where the factors have 16 bits.
+    `bias` takes the place of `beta * out`, and `activation` is an expression of `a`. The rows of `out` are
+    contiguous. It may be Float where the factors have 16 bits.
     """
-    dtype, has_library = left.dtype, has_gemm(plan, left.dtype)
     require(max(*out.sizes, *left.sizes) <= _LARGEST, "a dimension is too large for 32-bit indices")
-    pads = has_library and gains_by_padding(plan, out, left, right)
+    if has_gemm(plan, left.dtype):
+        _with_library(plan, out, left, right, alpha, beta, bias)
+        return _activate(plan, out, activation)
+    addend, beta = (out, beta) if bias is None else (bias.expand(out.sizes), 1)
+    gemm(plan, out, left, right, Epilogue(alpha, beta, addend, activation), plan.switches.matmul_tf32)
+
+
+def _activate(plan: Plan, out: Tensor, activation: str) -> None:
+    if activation:
+        elementwise(plan, "activate", f"out = {activation};", {"a": out}, {"out": out}, field(out.dtype))
+
+
+def _with_library(
+    plan: Plan, out: Tensor, left: Tensor, right: Tensor, alpha: float, beta: float, bias: Tensor | None
+) -> None:
+    """Gives the problem a form that a library takes, and does well at."""
+    dtype, pads = left.dtype, gains_by_padding(plan, out, left, right)
     if bias is not None and (
         pads
         or not has_gemm(plan, dtype, has_bias=True)
@@ -136,8 +150,6 @@ def matmul(
     ):
         copy(plan, out, bias)
         bias, beta = None, 1
-    if not has_library:
-        return _in_tiles(plan, out, left, right, alpha, beta)
     if out.dtype is not dtype and not has_gemm(plan, dtype, float_result=True):
         return matmul(plan, out, dense(plan, left, dtype=FLOAT), dense(plan, right, dtype=FLOAT), alpha, beta)
     left, right = (tensor if as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
@@ -149,9 +161,8 @@ def matmul(
             _padded(plan, right, True),
         )
     if not _by_library(plan, result, left, right, alpha, beta, bias):
-        if bias is not None:
-            copy(plan, result, bias)
-        _in_tiles(plan, result, left, right, alpha, beta if bias is None else 1)
+        addend, beta = (result, beta) if bias is None else (bias.expand(result.sizes), 1)
+        gemm(plan, result, left, right, Epilogue(alpha, beta, addend), plan.switches.matmul_tf32)
     if result is not out:
         copy(plan, out, result.restrided(out.sizes, result.strides))
 
@@ -165,7 +176,7 @@ def subtract_product(plan: Plan, out: Tensor, left: Tensor, right: Tensor) -> No
         left, right = (tensor if as_matrix(tensor) else dense(plan, tensor) for tensor in (left, right))
         if _by_library(plan, out, left, right, -1, 1, None, may_use_tf32=False):
             return
-    _in_tiles(plan, out, left, right, -1, 1)
+    gemm(plan, out, left, right, Epilogue(-1, 1, out), allows_tf32=False)
 
 
 def _add_complex_multiples(
@@ -197,6 +208,7 @@ def _plan_matmul(
     addend: Tensor | None = None,
     beta: Number | None = None,
     alpha: Number | None = None,
+    activation: str = "",
 ) -> Tensor:
     """The factors are batches of matrices already, and `sizes` is the shape that the operator returns."""
     dtype = dtype or left.dtype
@@ -242,12 +254,13 @@ def _plan_matmul(
     elif addend is not None and kept:
         copy(plan, result, addend)
     if out.numel and multiplies:
-        matmul(plan, out, left, right, factor, kept, bias)
+        matmul(plan, out, left, right, factor, kept, bias, activation)
     elif not kept:
         fill(plan, out, 0)
     else:
         inputs: Operands = {"a": out, "alpha": Value(kept, dtype.part)}
         elementwise(plan, "scale", "out = scaled(a, alpha);", inputs, {"out": out}, field(dtype))
+        _activate(plan, out, activation)
     return result
 
 
@@ -272,6 +285,14 @@ serves("mm.dtype", **_TRAITS)(functools.partial(_matrices, 2))
 serves("bmm bmm.dtype", **_TRAITS)(functools.partial(_matrices, 3))
 serves("addmm addmm.dtype", **_TRAITS)(functools.partial(_added_matrices, 2))
 serves("baddbmm baddbmm.dtype", **_TRAITS)(functools.partial(_added_matrices, 3))
+
+
+@serves("_addmm_activation", **_TRAITS)
+def activated(
+    plan: Plan, addend: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number, is_gelu: bool
+) -> Tensor:
+    require(left.dtype.kind == "real", "the factors are integral or complex")
+    return _matrices(2, plan, left, right, None, addend, beta, alpha, _GELU if is_gelu else _RELU)
 
 
 @serves("addbmm", **_TRAITS)

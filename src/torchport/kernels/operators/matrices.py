@@ -3,9 +3,9 @@
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import DType
 from torchport.kernels.generators.coordinates import for_each, grid_of
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.operators.copies import copy, merged
 from torchport.kernels.plan import Plan
+from torchport.kernels.source import field
 from torchport.kernels.tensors import Shape, Tensor, preserved_strides
 
 AXES = ("batch", "row", "column")

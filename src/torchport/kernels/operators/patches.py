@@ -2,9 +2,9 @@
 
 from torchport.kernels.declines import require
 from torchport.kernels.generators.coordinates import for_each, grid_of
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.plan import Plan
 from torchport.kernels.registry import serves
+from torchport.kernels.source import field
 from torchport.kernels.tensors import Shape, Tensor, axis_of
 
 _WINDOWS = ("n", "c", "k0", "k1", "o0", "o1")

@@ -2,11 +2,11 @@
 
 from torchport.kernels.dtypes import BITS
 from torchport.kernels.generators.coordinates import for_each, grid_of
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.operators.copies import copy, dense
 from torchport.kernels.operators.matmul import as_matrix
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Factoring, FactoringKind, Matrix, TriangularSolve
+from torchport.kernels.source import field
 from torchport.kernels.structs import PreparedRoutine
 from torchport.kernels.tensors import Tensor
 

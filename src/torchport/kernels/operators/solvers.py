@@ -3,7 +3,6 @@
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import INT, DType
 from torchport.kernels.generators.coordinates import for_each, grid_of
-from torchport.kernels.generators.matmul import field
 from torchport.kernels.operators import factoring
 from torchport.kernels.operators.copies import copy, fill
 from torchport.kernels.operators.factoring import conjugated, row_order, solve_in_place
@@ -18,6 +17,7 @@ from torchport.kernels.operators.matrices import (
 )
 from torchport.kernels.plan import Plan
 from torchport.kernels.registry import serves
+from torchport.kernels.source import field
 from torchport.kernels.tensors import Shape, Tensor, broadcast_shape
 
 _TRAITS = {"routines": ("factoring", "triangular_solve", "gemm"), "takes_lazy_views": True}
