@@ -52,11 +52,14 @@ TP_FUNCTION void load_rows(u32* words, TP_LOCAL Stored* tile, int along, int is_
   }
 }
 
-// Unrolled, the addresses of single words would be kept from step to step, and spill.
-#if IN_WORD == 1 && !(LEFT_ALONG && RIGHT_ALONG)
-#define EACH_DEPTH TP_NO_UNROLL
-#else
+// Unrolled without TP_LOAD_ROWS, it keeps so many addresses and fragments that registers spill.
+#ifndef TP_LOADS_ROWS
+#define TP_LOADS_ROWS(along) 0
+#endif
+#if TP_LOADS_ROWS(LEFT_ALONG && RIGHT_ALONG)
 #define EACH_DEPTH TP_UNROLL
+#else
+#define EACH_DEPTH TP_NO_UNROLL
 #endif
 #define TP_MULTIPLY_TILES(sums, left, right)                                                            \
   EACH_DEPTH for (int k = 0; k < LINE; k += TP_UNIT_DEPTH) {                                            \

@@ -27,6 +27,9 @@ typedef struct __attribute__((aligned(16))) { Stored at[PIECE]; } Piece;
 #define TP_COPY_PIECE(to, from) *(TP_LOCAL Piece*)(to) = *(TP_GLOBAL Piece*)(from)
 #define TP_END_COPIES
 #define TP_AWAIT_COPIES(batches)
+#define EACH_AT_AN_EDGE TP_NO_UNROLL  // such copies wait for each other anyway
+#else
+#define EACH_AT_AN_EDGE TP_UNROLL
 #endif
 #ifndef TP_AWAIT_SUMS
 #define TP_AWAIT_SUMS(sums)
@@ -59,7 +62,7 @@ TP_FUNCTION void stage_tile(TP_LOCAL Stored* tile, TP_GLOBAL Stored* data, Index
     return;
   }
   const Span outer = along ? rows : depth, inner = along ? depth : rows;
-  TP_UNROLL for (int round = 0; round < 4; round++) {
+  EACH_AT_AN_EDGE for (int round = 0; round < 4; round++) {
     const Copy copy = copy_of(round, tile, along, rows, depth);
     const Index i = copy.i, j = copy.j;
     const int has_line = i >= outer.low && i < outer.high;
