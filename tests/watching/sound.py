@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 
 main, side = torch.cuda.current_stream(), torch.cuda.Stream()
 
@@ -95,6 +96,7 @@ def data_parallel_training():
     dist.all_reduce(
         torch.ones(256, device="cuda"), async_op=True
     )  # the group keeps it for as long as it must
+    functional.all_reduce(torch.ones(8, device="cuda"), "sum", dist.group.WORLD).sum()  # C++ waits for this
     dist.barrier()
     dist.destroy_process_group()
     torch.ones(256, device="cuda")

@@ -5,6 +5,7 @@ See Note [Watching PyTorch's runtime].
 
 import contextlib
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torchport.dispatch import shim
+from torchport.dispatch import releases, shim
 from torchport.dispatch.overlay import accesses
 from torchport.dispatch.shim import Native
 from torchport.face import patching
@@ -119,6 +120,16 @@ def _watch_graphs(watcher: Native, kind: type) -> None:
 def _watch_collectives(watcher: Native, distributed: ModuleType) -> None:
     """A process group asks the vendor's runtime directly whether its work is done."""
     ask, wait_for = (patching.get(distributed.Work, name) for name in ("is_completed", "wait"))
+    # The newer NCCL backend makes no stream wait for work that it finds done. Such a wait shows only if
+    # Python calls it, so a collective that C++ has queued counts as done at once.
+    may_skip_waits = releases.since(2, 14)
+
+    def is_called_by_python() -> bool:
+        caller = sys._getframe().f_back
+        return caller is not None and caller.f_globals is vars(distributed.distributed_c10d)
+
+    if may_skip_waits:
+        watcher.doubt_waits(is_called_by_python)
 
     # pybind11 knows a subclass's call of its base by the caller's name and first argument, so no `wrap`.
     def is_completed(work: object) -> Any:
@@ -129,7 +140,7 @@ def _watch_collectives(watcher: Native, distributed: ModuleType) -> None:
     def wait(work: object, *timeout: object, **options: object) -> Any:
         answer = wait_for(work, *timeout, **options)
         blocks = (os.environ.get(f"{prefix}NCCL_BLOCKING_WAIT", "0") != "0" for prefix in ("TORCH_", ""))
-        if any(timeout) or any(options.values()) or any(blocks):
+        if may_skip_waits or any(timeout) or any(options.values()) or any(blocks):
             watcher.note_collectives_passed()
         return answer
 

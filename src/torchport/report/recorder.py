@@ -43,6 +43,7 @@ class Recorder:
     """Findings are sent as they come. Counts stay in the ledger, where the collectors read them."""
 
     _finished: bool
+    _earlier_counts: Counter[str]  # of this process's earlier ledgers
     _forward: Callable[[Finding], None]
 
     def __init__(self, settings: Settings) -> None:
@@ -135,7 +136,7 @@ class Recorder:
 
     def _start_part(self) -> None:
         self._open_ledger()  # first, as a forked child would count in its parent's
-        self._earlier_counts: Counter[str] = Counter()  # of this process's earlier ledgers
+        self._earlier_counts = Counter()
         self._findings: list[Finding] = []
         self._announced: list[channel.Json] = []
         self.start_afresh()

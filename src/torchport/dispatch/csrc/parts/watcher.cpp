@@ -34,6 +34,7 @@ TP_MODULE(watcher) {
   module.def("pass_trace_to_python", [] { python_is_traced = true; });
   module.def("note_event_passed", [](uintptr_t event) { note_event_passed(event); });
   module.def("note_collectives_passed", note_collectives_passed);
+  module.def("doubt_waits", [](py::object is_seen) { tells_if_wait_is_seen.set(std::move(is_seen)); });
   module.def("note_registered",
              [](uintptr_t data, size_t bytes) { pinned::register_range(as_pointer(data), bytes); });
   module.def("note_unregistered", [](uintptr_t data) { pinned::unregister_range(as_pointer(data)); });

@@ -5,6 +5,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include "dispatch/csrc/bindings/bindings.h"
 #include "dispatch/csrc/parts/watcher/watcher.h"
 #include "dispatch/csrc/values.h"
 #include "runtime/graph.h"
@@ -138,6 +139,15 @@ auto& collective_streams = *new std::set<Stream*>;
 void note_collectives_passed() {
   Lock lock;
   for (const Stream* stream : collective_streams) note_idle(*stream);
+}
+
+Callback tells_if_wait_is_seen;  // of the collective that this thread has just queued; null if all are
+
+bool will_see_wait() {
+  if (!tells_if_wait_is_seen.handle) return true;
+  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return false;
+  py::gil_scoped_acquire gil;
+  return tells_if_wait_is_seen.handle().cast<bool>();
 }
 
 void break_quiet() {
@@ -300,6 +310,7 @@ void after_operator(const at::RecordFunction&, at::ObserverContext* context) {
   innermost = call.outer;
   if (call.when == Call::When::kIfQuiet) Lock(), call.launch(*call.stream, call.pending);
   if (call.host_waits) note_idle(*call.stream);
+  if (call.kind == Kind::kCollective && call.waiter && !will_see_wait()) note_idle(*call.waiter);
   if (!innermost) checker->deliver_hazards();
 }
 
