@@ -174,3 +174,13 @@ class TestTorchsort:
     def test_ranks_and_sorts(self, name, regularization, shape):
         function = getattr(importlib.import_module("torchsort"), name)
         both(lambda x: function(x, regularization, 0.1), torch.rand(shape).double())
+
+
+class TestDiscountedCumsum:
+    @pytest.mark.parametrize("side", ["left", "right"])
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+    @pytest.mark.parametrize("shape", [(1, 2), (8, 65), (3, 1000)])
+    def test_sums(self, side, dtype, shape):
+        function = getattr(importlib.import_module("torch_discounted_cumsum"), f"discounted_cumsum_{side}")
+        gamma = torch.linspace(0.5, 0.9, shape[0], dtype=dtype)
+        both(function, torch.rand(shape, dtype=dtype), gamma, atol=1e-3, rtol=1e-3)

@@ -173,7 +173,8 @@ def _wrap_setuptools(command: Any, toolkit: Callable[[], Toolkit]) -> None:
         library.build(toolkit())
         _turn_to(toolkit(), extension)
         extension.extra_link_args = [*extension.extra_link_args, f"-Wl,-rpath,$ORIGIN/{beside(extension)}"]
-        self.force = True  # ninja knows what is stale, and setuptools would miss a change of driver
+        # Ninja knows what is stale, and setuptools would miss a change of driver or of our library.
+        self.force = self.compiler.force = True
         with _answering_as_cuda(toolkit()):
             super(command, self).build_extension(extension)
         library.check_served(Path(self.get_ext_fullpath(extension.name)), list(map(str, extension.sources)))
