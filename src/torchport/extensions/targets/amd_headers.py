@@ -16,6 +16,7 @@ _HIP_NAMESPACES = "".join(
     for outer in ("c10", "at")
 )
 _VECTOR_TYPES = "hip/amd_detail/amd_hip_vector_types.h"
+_COMPLEX = "hip/amd_detail/amd_hip_complex.h"
 _VECTOR_CLASS = re.compile(r"struct HIP_vector_type\s*:[^{;]*\{")
 _OPERATOR = re.compile(r"\boperator\s*(?!=\s*\()([-+*/%^|&~<>=!]+)(?=\s*\()")
 # PyTorch's headers are those of a CUDA build, whatever a script defines.
@@ -40,18 +41,25 @@ def write_for_hip(include: Path, rocm_include: Path, version_number: int, lanes:
         if is_forwarded and (rocm_include / in_hip).exists():
             put(include / name, f"#include <cuda_runtime.h>\n#include <{in_hip}>\n")
     if (vectors := rocm_include / _VECTOR_TYPES).exists():
-        put(include / _VECTOR_TYPES, with_our_operators(vectors.read_text("latin-1")))
+        put(include / _VECTOR_TYPES, _with_our_operators(vectors.read_text("latin-1")))
+    if (numbers := rocm_include / _COMPLEX).exists():
+        # ROCm 6.0 makes every float2 and double2 a complex number. Only HIP sources may count on that.
+        plain = _without_operators(numbers.read_text("latin-1"))
+        put(include / _COMPLEX, f"#ifdef __TP_USE_ROCM\n#include_next <{_COMPLEX}>\n#else\n{plain}\n#endif\n")
 
 
-def with_our_operators(vector_types: str) -> str:
-    """HIP's operators become plain functions that nothing calls: see torchport/vector_operators.h."""
+def _with_our_operators(vector_types: str) -> str:
+    """See torchport/vector_operators.h."""
     if not (opening := _VECTOR_CLASS.search(vector_types)):
         return vector_types
-    rest = _OPERATOR.sub(
-        lambda found: f"__tp_unused_{found[1].encode().hex()}", vector_types[opening.end() :]
-    )
     ours = "#ifdef __cplusplus\n#include <torchport/vector_operators.h>\n#endif\n#line 1\n"
-    return f"{ours}{vector_types[: opening.end()]} __TP_VECTOR_OPERATORS{rest}"
+    before, rest = vector_types[: opening.end()], vector_types[opening.end() :]
+    return f"{ours}{before} __TP_VECTOR_OPERATORS{_without_operators(rest)}"
+
+
+def _without_operators(header: str) -> str:
+    """They become plain functions that nothing calls."""
+    return _OPERATOR.sub(lambda found: f"__tp_unused_{found[1].encode().hex()}", header)
 
 
 def write_for_torch(overlay: Path, torch_folder: str) -> None:
