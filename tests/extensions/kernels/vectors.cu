@@ -1,10 +1,13 @@
 // Programs define operators for CUDA's vector types, which have none. HIP's have their own.
+#include <cuComplex.h>
+
 #include "cases.h"
 
 #define BOTH inline __host__ __device__
 // As complex numbers, so that an operator of HIP's would give other values.
 BOTH float2 operator*(float2 a, float2 b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
 BOTH float2 operator+(float2 a, float b) { return {a.x + b, a.y}; }
+BOTH float2 operator-(float2 a, float2 b) { return {a.x - b.y, 0}; }
 BOTH void operator*=(float2& a, float2 b) { a = a * b; }
 BOTH float2 operator-(float2& a) { return {a.x, -a.y}; }
 BOTH void operator+=(float3& a, const float3& b) { a.x += b.z; }
@@ -15,7 +18,7 @@ BOTH double2 operator*(double2 a, Scalar b) { return {a.x * b, 0}; }
 
 KERNEL_CASE(own_operators_are_chosen, 1, 1) {
   float2 z = make_float2(1, 2);
-  EXPECT((z * z).x == -3 && (z + 1).y == 2 && (z + 0.5).y == 2 && (-z).x == 1);
+  EXPECT((z * z).x == -3 && (z + 1).y == 2 && (z + 0.5).y == 2 && (-z).x == 1 && (z - z).x == -1);
   z *= z;
   float3 v = make_float3(8, 1, 2);
   v += v;
@@ -33,6 +36,13 @@ KERNEL_CASE(coordinates_are_unsigned_numbers, dim3(1, 2), dim3(2, 1, 3)) {
   index *= 2;
   EXPECT(index == 2 * threadIdx.z && larger(blockDim.z, gridDim.y) == 3 && block.y == blockIdx.y && size.x == 2);
   if (threadIdx.x > 5) printf("%u", threadIdx.x);
+}
+
+CASE(the_host_sees_the_kernels_warps) {
+  cudaDeviceProp properties;
+  int lanes;
+  cudaGetDeviceProperties(&properties, 0), cudaDeviceGetAttribute(&lanes, cudaDevAttrWarpSize, 0);
+  REQUIRE(properties.warpSize == 32 && lanes == 32);
 }
 
 #ifdef __HIP__

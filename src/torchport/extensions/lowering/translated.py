@@ -25,6 +25,11 @@ _OUR_CUB = (
 )
 _OUR_CUB += "|DiscardOutputIterator"
 _PORTED_LANES = re.compile(r"(?i)\b\w*(?:warp|wave)\w*\W+64\b")
+_DEVICE_QUERIES = {
+    "hipGetDeviceProperties": "__tp_device_properties",
+    "hipDeviceGetAttribute": "__tp_device_attribute",
+}
+_DEVICE_QUERY = re.compile(rf"\b(?:{'|'.join(_DEVICE_QUERIES)})(?=\s*\(\s*[^\s)])")
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:.*\\\r?\n)*.*", re.MULTILINE)
 
 
@@ -78,7 +83,8 @@ def _translate(unit: Unit, lanes: int, is_hip: bool) -> str:
     _align_by_attribute(document, changes)
     if lanes == 32 and not is_hip:
         _warn_of_wide_warps(unit)
-    return _CONDITION.sub(_as_rocm_build, translation.text()) if is_hip else translation.text()
+    text = _DEVICE_QUERY.sub(lambda found: _DEVICE_QUERIES[found[0]], translation.text())
+    return _CONDITION.sub(_as_rocm_build, text) if is_hip else text
 
 
 def _keep_our_cub(document: Document, changes: Changes) -> None:

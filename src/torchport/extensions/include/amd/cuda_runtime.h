@@ -19,7 +19,8 @@
 #define CUDART_VERSION __TP_CUDA_VERSION
 #define CUDART_CB
 
-// These give the width of the warp that kernels see.
+// These give the width of the warp that kernels see. Translated code calls them too. HIP's own stay as they
+// are, as rocPRIM sizes its storage by the card's.
 inline hipError_t __tp_device_properties(hipDeviceProp_t* properties, int device) {
   const hipError_t error = hipGetDeviceProperties(properties, device);
   return properties->warpSize = TORCHPORT_LOGICAL_LANES, error;
@@ -29,9 +30,12 @@ inline hipError_t __tp_device_attribute(int* value, hipDeviceAttribute_t attribu
   if (attribute == hipDeviceAttributeWarpSize) *value = TORCHPORT_LOGICAL_LANES;
   return error;
 }
-#undef hipGetDeviceProperties
-#define hipGetDeviceProperties __tp_device_properties
-#define hipDeviceGetAttribute __tp_device_attribute
+#undef cudaGetDeviceProperties
+#undef cudaDeviceGetAttribute
+#undef cuDeviceGetAttribute
+#define cudaGetDeviceProperties __tp_device_properties
+#define cudaDeviceGetAttribute __tp_device_attribute
+#define cuDeviceGetAttribute __tp_device_attribute
 
 template <class Kernel>
 hipError_t hipFuncSetAttribute(Kernel* kernel, hipFuncAttribute attribute, int value) {
