@@ -21,10 +21,9 @@ packages-amd: source-fetch amd-toolchain
 	$(PACKAGE_TABLE) --target $(TARGET) $(ARGS)
 
 SIMULATE ?= gfx942
-SIMULATED_PACKAGES ?= torchsort torch-scatter chamferdist torch-discounted-cumsum accelerated-scan nerfacc
+SIMULATED_PACKAGES ?= torchsort torch-scatter chamferdist torch-discounted-cumsum accelerated-scan
 packages-simulated: DRIVER = $(SIMULATE)
 packages-simulated: source-fetch amd-toolchain
-	$(PIP) rich tqdm
 	$(PACKAGE_TABLE) --simulate $(SIMULATE) $(SIMULATED_PACKAGES) $(ARGS)
 
 extensions-on-amd: setup amd-toolchain
