@@ -19,6 +19,14 @@
 #define CUDART_VERSION __TP_CUDA_VERSION
 #define CUDART_CB
 
+// ROCm 6.0's rocPRIM is older than these cards, and would use gfx9's instructions on them.
+#if defined(__GFX12__) && HIP_VERSION < 60100000
+#define ROCPRIM_DETAIL_USE_DPP false
+#define ROCPRIM_DISABLE_DPP
+#define ROCPRIM_THREAD_LOAD_USE_CACHE_MODIFIERS 0
+#define ROCPRIM_THREAD_STORE_USE_CACHE_MODIFIERS 0
+#endif
+
 // These give the width of the warp that kernels see. Translated code calls them too. HIP's own stay as they
 // are, as rocPRIM sizes its storage by the card's.
 inline hipError_t __tp_device_properties(hipDeviceProp_t* properties, int device) {
