@@ -16,7 +16,8 @@ from torchport.toolchain import cxx
 
 OLDEST, NEWEST = (2, 11), (2, 16)
 SUPPORTED = "torch {}.{} to {}.{}".format(*OLDEST, *NEWEST)
-IS_ROCM_BUILD = bool(torch.version.hip)  # read before a driver answers for it
+# Read before a driver answers for it, and before we know that this PyTorch is one that we support.
+IS_ROCM_BUILD = hasattr(torch, "version") and bool(torch.version.hip)
 _REQUIREMENT = "torch>={}.{},<{}.{}".format(*OLDEST, NEWEST[0], NEWEST[1] + 1)
 
 
