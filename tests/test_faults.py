@@ -106,7 +106,7 @@ def test_a_gpu_with_a_broken_driver_is_an_error(monkeypatch):
 def test_a_damaged_library_is_made_again(runner):
     assert runner.run(*USES_THE_GPU).returncode == 0
     others = shutil.ignore_patterns("kernel-*", "cu-*", "instrumented-*", "toolkit-*", "*partial*", "*.lock")
-    copy = shutil.copytree(cache.folder(), runner.folder / "cache", ignore=others)
+    copy = shutil.copytree(cache.folder(), runner.folder / "cache", symlinks=True, ignore=others)
     for library in copy.glob("shim-*.so"):
         os.truncate(library, 5000)
     done = runner.run(*USES_THE_GPU, env={"TORCHPORT_CACHE": copy})
