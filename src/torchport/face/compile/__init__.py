@@ -15,13 +15,26 @@ from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
 
 
+def _install_other_backend(driver: Driver) -> paths.Backend | None:
+    """For where Triton cannot be used. With none, graphs run operator by operator."""
+    if not driver.capabilities.runs_kernels:
+        from torchport.face.compile import inductor
+
+        inductor.install()
+        return paths.Backend("C++")
+    return None
+
+
 def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator, checks: bool) -> None:
     def install_inductor(compiler: ModuleType) -> None:
-        if not driver.capabilities.runs_kernels:
-            from torchport.face.compile import inductor
+        from torchport.face.compile import layouts
 
-            inductor.install()
-        paths.install(compiler, generates_code=not driver.capabilities.runs_kernels)
+        layouts.install()
+        if driver.capabilities.runs_kernels:
+            layouts.describe_our_kernels()
+        backend = _install_other_backend(driver)
+        paths.tag_caches(driver.name, checks)
+        paths.install(compiler, lambda: backend)
 
     def install_triton(package: ModuleType) -> None:
         from torchport.face.compile import triton_accesses, triton_kernels

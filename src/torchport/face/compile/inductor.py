@@ -4,23 +4,21 @@ The graph stays on the device, so all that Inductor does not fuse is an ordinary
 it fuses becomes a C++ loop over the device's own bytes, which is launched on the current stream.
 """
 
-import hashlib
 import shlex
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
-from torch._inductor import config, ir, lowering
+from torch._inductor import config, lowering
 from torch._inductor.codegen import common, cpp
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.cpp_builder import CppBuilder
-from torch._inductor.dependencies import MemoryDep
 from torch._inductor.scheduler import BaseSchedulerNode, Scheduler
 from torch._inductor.virtualized import V
 
 from torchport.dispatch import naming
 from torchport.face import host_work
+from torchport.face.compile.accesses import touches_all
 from torchport.face.compile.paths import set_defaults
 from torchport.face.patching import add, get, replace
 
@@ -48,18 +46,7 @@ class _KernelGroup(cpp.KernelGroup):
             return "-"
         writes = not c_type.startswith("const")
         letter = "w" if writes else "r"
-        return letter if buffer is not None and self._touches_all(name, buffer, writes) else letter.upper()
-
-    def _touches_all(self, name: str, buffer: Any, writes: bool) -> bool:
-        real_name = V.graph.scheduler.mutation_real_name
-        return any(
-            isinstance(access, MemoryDep)
-            and real_name.get(access.name, access.name) == name
-            and not access.is_indirect()
-            and V.graph.sizevars.statically_known_equals(access.get_numel(), buffer.get_numel())
-            for node in self.scheduled_nodes
-            for access in (node.read_writes.writes if writes else node.read_writes.reads)
-        )
+        return letter if touches_all(self.scheduled_nodes, name, writes) else letter.upper()
 
 
 class _Scheduling(cpp.CppScheduling):
@@ -70,32 +57,6 @@ class _Scheduling(cpp.CppScheduling):
         """Loops are gathered into one kernel, which must not reach across a change of stream."""
         streams = set(getattr(self.scheduler, "node_to_stream", {}).values())
         return len(streams) > 1 or bool(super().ready_to_flush())
-
-
-def _install_layouts() -> None:
-    """Inductor expects the strides of a GPU's kernels, and those of the CPU's may differ."""
-    guards: Any = torch._C._dynamo.guards
-    assert_layout, write_assertions = guards.assert_size_stride, ir.ExternKernel.codegen_size_asserts
-
-    def ensure_layout(tensor: torch.Tensor, size: tuple[int, ...], stride: tuple[int, ...], *op: str) -> Any:
-        try:
-            return assert_layout(tensor, size, stride, *op)
-        except AssertionError:
-            if not (op and op[0] != "input" and naming.is_on_device(tensor) and tensor.shape == size):
-                raise
-        tensor.data = tensor.new_empty_strided(size, stride).copy_(tensor)
-        return True
-
-    def always_write_assertions(self: ir.ExternKernel, wrapper: Any) -> None:
-        with config.patch(size_asserts=True):
-            write_assertions(self, wrapper)
-
-    def empty(size: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty_strided(size, stride, dtype=dtype, device=device)
-
-    device = torch.device(naming.device_type())
-    replace(guards, assert_size_stride=ensure_layout, **{f"_empty_strided_{device.type}": empty})
-    replace(ir.ExternKernel, codegen_size_asserts=always_write_assertions)
 
 
 def _install_cpp_rules() -> None:
@@ -137,10 +98,6 @@ def install() -> None:
     common.register_backend_for_device(naming.device_type(), _Scheduling, PythonWrapperCodegen)
     replace(Scheduler, create_backend=create_without_triton)
     add(torch._C, **{_LAUNCH: lambda *arguments: host_work.part().run_compiled(*arguments)})
-    _install_layouts()
     _install_cpp_rules()
     _quote_library_folders()
     set_defaults(config, **{f"{naming.device_type()}_backend": "cpp"})
-    # Inductor's cache outlives this file's code, and is shared with runs on a real GPU.
-    version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-    set_defaults(torch.compiler.config, cache_key_tag=f"torchport {version}")

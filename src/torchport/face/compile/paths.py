@@ -1,10 +1,12 @@
 """Which way a graph of torch.compile goes: through Inductor, or operator by operator."""
 
 import functools
+import hashlib
 import importlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -22,6 +24,14 @@ _TUNING = """loop_ordering_after_fusion benchmark_fusion benchmark_kernel benchm
     max_autotune_pointwise"""
 
 
+class Backend(NamedTuple):
+    """What Inductor generates code with."""
+
+    name: str  # as in "its C++ back end"
+    is_triton: bool = False
+    lacks: tuple[str, ...] = _ONLY_IN_TRITON  # the operators for which it has no code
+
+
 def set_defaults(config: Any, **values: object) -> None:
     """For all threads, which an assignment is not in newer releases."""
     for name, value in values.items():
@@ -33,6 +43,13 @@ def set_defaults(config: Any, **values: object) -> None:
 def configure(config: ModuleType) -> None:
     """An installed Triton must not be taken for one that can compile for this device."""
     set_defaults(config, triton_disable_device_detection=True)
+
+
+def tag_caches(*facts: object) -> None:
+    """Inductor's cache outlives this folder's code, and is shared with other drivers and stock PyTorch."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    version = hashlib.sha256(b"".join(sources)).hexdigest()
+    set_defaults(torch.compiler.config, cache_key_tag=f"torchport {version} {facts}")
 
 
 def _nodes(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
@@ -49,13 +66,13 @@ def _uses_device(graph: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
     return any(map(naming.is_on_device, tree_leaves([inputs, values])))
 
 
-def _needs_triton(graph: torch.fx.GraphModule) -> str | None:
+def _first_of(graph: torch.fx.GraphModule, operators: tuple[str, ...]) -> str | None:
     names = (
         node.target.name()
         for node in _nodes(graph)
         if isinstance(node.target, torch._ops.HigherOrderOperator)
     )
-    return next((name for name in names if name.startswith(_ONLY_IN_TRITON)), None)
+    return next((name for name in names if name.startswith(operators)), None)
 
 
 def _backend(name: str) -> Any:
@@ -65,10 +82,13 @@ def _backend(name: str) -> Any:
 def _by_operator(graph: torch.fx.GraphModule, inputs: Sequence[object], why: str, captured: bool) -> Any:
     captured &= naming.device_type() == "cuda"  # PyTorch captures no compiled code on other devices
     say_once(f"torch.compile {why}, so graphs run operator by operator{' and are then captured' * captured}")
-    return _backend("cudagraphs")(graph, inputs) if captured else graph.forward
+    if captured:
+        return _backend("cudagraphs")(graph, inputs)
+    return _backend("aot_eager")(graph, inputs) if _first_of(graph, _ONLY_IN_TRITON) else graph.forward
 
 
-def install(compiler: Any, generates_code: bool) -> None:
+def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
+    """`choose` is called for each graph that uses the device."""
     compile_with_inductor = compiler.compile_fx
     untuned = {name: False for name in _TUNING.split() if name in compiler.config._config}
     # So that a failure comes while there is still another way to go.
@@ -79,7 +99,8 @@ def install(compiler: Any, generates_code: bool) -> None:
         graph, inputs = model_, example_inputs_
         if not isinstance(graph, torch.fx.GraphModule) or not _uses_device(graph, inputs):
             return compile_with_inductor(graph, inputs, *arguments, **options)
-        patches = (options.get("config_patches") or {}) | untuned
+        backend = choose()
+        patches = (options.get("config_patches") or {}) | ({} if backend and backend.is_triton else untuned)
         with compiler.config.patch(patches):
             wants_graphs, wants_cpp = compiler.config.triton.cudagraphs, compiler.config.cpp_wrapper
         if wants_cpp:
@@ -87,18 +108,20 @@ def install(compiler: Any, generates_code: bool) -> None:
                 "torchport does not support AOTInductor or cpp_wrapper for GPU tensors, as their code calls "
                 "the vendor's runtime. Use torch.compile without cpp_wrapper, or `--driver native`."
             )
-        if name := _needs_triton(graph):
+        if name := _first_of(graph, backend.lacks if backend else _ONLY_IN_TRITON):
             say_once(f"torch.compile has only Triton code for {name}, so its graphs run operator by operator")
             return _backend("aot_eager")(graph, inputs)
-        if not generates_code:
+        if not backend:
             return _by_operator(graph, inputs, "generates no code on this driver", wants_graphs)
-        say_once("torch.compile runs Inductor with its C++ back end, in place of Triton")
+        instead = "" if backend.is_triton else ", in place of Triton"
+        say_once(f"torch.compile runs Inductor with its {backend.name} back end{instead}")
         try:
             with compiler.config.patch(patches), backward_at_once():
                 return compile_with_inductor(graph, inputs, *arguments, **options | {"config_patches": None})
         except (torch._inductor.exc.InductorError, torch._inductor.exc.CppCompileError) as error:
             cause = str(error).strip().partition("\n")[0]
-            return _by_operator(graph, inputs, f"failed in Inductor's C++ back end ({cause})", wants_graphs)
+            why = f"failed in Inductor's {backend.name} back end ({cause})"
+            return _by_operator(graph, inputs, why, wants_graphs)
 
     replace(compiler, compile_fx=compile_graph)
 
