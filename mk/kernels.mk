@@ -1,5 +1,5 @@
 # The shared kernels' long suites. DRIVER picks the driver, and ARGS goes to the suite.
-.PHONY: fallbacks test-kernels kernel-conformance kernel-fuzz kernel-fuzz-checked bench-kernels bench-zoo
+.PHONY: fallbacks test-kernels kernel-conformance compile-conformance kernel-fuzz kernel-fuzz-checked bench-kernels bench-zoo
 
 fallbacks: setup
 	$(PYTHON) tools/fallbacks.py
@@ -11,6 +11,9 @@ RUN_ON_KERNELS = $(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter hos
 
 kernel-conformance: setup
 	$(RUN_ON_KERNELS) tests/kernels/opinfo.py $(ARGS)
+
+compile-conformance: setup
+	TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION=1 $(RUN_ON_KERNELS) tests/kernels/compiled_opinfo.py $(ARGS)
 
 kernel-fuzz: setup
 	$(RUN_ON_KERNELS) tests/kernels/fuzz.py $(ARGS)

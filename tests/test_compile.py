@@ -30,9 +30,9 @@ def test_inductor(runner, face):
 def test_drivers_that_run_our_kernels(runner, flags):
     if "opencl" in flags and platform.machine() != "x86_64":
         pytest.skip("Intel's CPU runtime is for x86")
-    summary, said = run_suite(runner, flags, "test_every_driver.py")
+    summary, said = run_suite(runner, flags, "test_every_driver.py", "test_dialect.py")
     assert "no findings" in summary
-    assert "no code on this driver, so graphs run operator by operator and are then captured" in said
+    assert "with its torchport dialect back end" in said and "operator by operator" not in said
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")

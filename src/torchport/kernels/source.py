@@ -55,6 +55,10 @@ class Writer:
         if text not in self._declarations:
             self._declarations.append(text)
 
+    def declare_float8(self) -> None:
+        if source_file("float8.inc") not in self._declarations:
+            self._declarations.insert(0, source_file("float8.inc"))
+
     def operands(self, inputs: Operands, outputs: Mapping[str, Tensor]) -> None:
         for name, operand in inputs.items():
             if isinstance(operand, Tensor):
@@ -73,8 +77,8 @@ class Writer:
     def address(self, name: str, tensor: Tensor, written: bool = False) -> None:
         """Declares `{name}_bytes` alone."""
         self._pointers[name] = tensor
-        if tensor.dtype.is_float8 and source_file("float8.inc") not in self._declarations:
-            self._declarations.insert(0, source_file("float8.inc"))
+        if tensor.dtype.is_float8:
+            self.declare_float8()
         self._reaches(tensor.span)
         if written:
             self._written.append(tensor)

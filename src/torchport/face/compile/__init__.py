@@ -15,14 +15,17 @@ from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
 
 
-def _install_other_backend(driver: Driver) -> paths.Backend | None:
-    """For where Triton cannot be used. With none, graphs run operator by operator."""
+def _install_other_backend(driver: Driver, compiling: Feature) -> paths.Backend:
+    """For where Triton cannot be used."""
     if not driver.capabilities.runs_kernels:
         from torchport.face.compile import inductor
 
         inductor.install()
         return paths.Backend("C++")
-    return None
+    from torchport.face.compile import dialect
+
+    dialect.install(compiling.part("fused"))
+    return paths.Backend("torchport dialect", facts=dialect.facts)
 
 
 def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator, checks: bool) -> None:
@@ -32,7 +35,7 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
         layouts.install()
         if driver.capabilities.runs_kernels:
             layouts.describe_our_kernels()
-        backend = _install_other_backend(driver)
+        backend = _install_other_backend(driver, compiling)
         paths.tag_caches(driver.name, checks)
         paths.install(compiler, lambda: backend)
 

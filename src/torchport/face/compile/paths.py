@@ -30,6 +30,7 @@ class Backend(NamedTuple):
     name: str  # as in "its C++ back end"
     is_triton: bool = False
     lacks: tuple[str, ...] = _ONLY_IN_TRITON  # the operators for which it has no code
+    facts: Callable[[], object] = tuple  # on which its code depends, for the key of Inductor's cache
 
 
 def set_defaults(config: Any, **values: object) -> None:
@@ -115,8 +116,11 @@ def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
             return _by_operator(graph, inputs, "generates no code on this driver", wants_graphs)
         instead = "" if backend.is_triton else ", in place of Triton"
         say_once(f"torch.compile runs Inductor with its {backend.name} back end{instead}")
+        tagged = torch.compiler.config.patch(
+            cache_key_tag=f"{torch.compiler.config.cache_key_tag} {backend.facts()}"
+        )
         try:
-            with compiler.config.patch(patches), backward_at_once():
+            with compiler.config.patch(patches), backward_at_once(), tagged:
                 return compile_with_inductor(graph, inputs, *arguments, **options | {"config_patches": None})
         except (torch._inductor.exc.InductorError, torch._inductor.exc.CppCompileError) as error:
             cause = str(error).strip().partition("\n")[0]

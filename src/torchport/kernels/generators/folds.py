@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from torchport.kernels.dtypes import DType
+from torchport.kernels.dtypes import INT, DType
 from torchport.kernels.source import Writer
 from torchport.kernels.target import source_file
 
@@ -30,6 +30,24 @@ class Fold:
 TP_FUNCTION {name} {name}_start(void) {{ {name} a; {start} return a; }}
 TP_FUNCTION {name} {name}_combine({name} a, {name} b) {{ {self.combine} return a; }}
 TP_DEFINE_ACROSS({name}, {span})""")
+
+
+def accumulator(dtype: DType) -> DType:
+    return dtype.unrounded if dtype.kind == "real" else dtype if dtype.size >= 4 else INT
+
+
+def first_extreme(dtype: DType, sign: str, place: DType) -> Fold:
+    """The `best` of the values `x`, and its `place`: the first NaN, else the first of the most extreme."""
+    fields = {"best": (accumulator(dtype), dtype.limits[sign == "<"]), "place": (place, place.limits[1])}
+
+    def take(best: str, place: str) -> str:
+        ties = f"({best} == a.best || ({best} != {best} && a.best != a.best))"
+        beats = (
+            f"{best} {sign} a.best || ({best} != {best} && a.best == a.best) || ({ties} && {place} < a.place)"
+        )
+        return f"if ({beats}) {{ a.best = {best}; a.place = {place}; }}"
+
+    return Fold(fields, take("x", "position"), take("b.best", "b.place"))
 
 
 def sums(dtype: DType, **terms: str) -> Fold:

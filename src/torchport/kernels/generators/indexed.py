@@ -120,6 +120,10 @@ def _in_wider_elements(
 
 
 def atomic_update(dtype: DType, update: str) -> str:
+    return f"{arithmetic(dtype)}\n{atomic_function(dtype, update)}"
+
+
+def atomic_function(dtype: DType, update: str) -> str:
     """An element of under 4 bytes is swapped as a part of its word."""
     require(dtype.kind != "complex", "complex elements would need an atomic update")
     word = BITS[max(dtype.size, 4)]
@@ -138,7 +142,7 @@ if ((found = atomic_cas_{8 * word.size}(whole, seen, wanted.bits)) == seen) retu
         swap = (
             f"#ifdef {macro}\n{macro}((TP_GLOBAL {added.value}*)at, ({added.value})b);\n#else\n{swap}\n#endif"
         )
-    return f"{arithmetic(dtype)}\nTP_FUNCTION void update(TP_GLOBAL {dtype.stored}* at, T b) {{\n{swap}\n}}"
+    return f"TP_FUNCTION void update(TP_GLOBAL {dtype.stored}* at, T b) {{\n{swap}\n}}"
 
 
 def _make_rows(table: Tensor, picks: Sequence[Pick], first: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from torchport.kernels.declines import Decline, require
 from torchport.kernels.dtypes import BOOL, BYTE, DOUBLE, INT, LONG, DType, cast
-from torchport.kernels.generators.folds import Fold, moments, sums
+from torchport.kernels.generators.folds import Fold, accumulator, first_extreme, moments, sums
 from torchport.kernels.generators.reduction import reduce
 from torchport.kernels.operators.copies import copy
 from torchport.kernels.plan import Plan
@@ -57,10 +57,6 @@ class _Reduction:
         return tuple(output.view(*self._sizes) for output in outputs.values())
 
 
-def _accumulator(dtype: DType) -> DType:
-    return dtype.unrounded if dtype.kind == "real" else dtype if dtype.size >= 4 else INT
-
-
 def result_dtype(plan: Plan, x: Tensor, dtype: DType | None) -> DType:
     """Of a sum or a product."""
     result = dtype or (plan.outs[0].dtype if plan.outs else x.dtype if x.dtype.is_inexact else LONG)
@@ -76,14 +72,14 @@ def converted(x: Tensor, dtype: DType, value: str = "x") -> str:
 @serves("sum.dim_IntList")
 def total(plan: Plan, x: Tensor, dims: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
     result = result_dtype(plan, x, dtype)
-    fold = sums(_accumulator(result), total=converted(x, result))
+    fold = sums(accumulator(result), total=converted(x, result))
     return _Reduction(plan, x, dims, keepdim).run("sum", fold, "out = a.total;", out=result)[0]
 
 
 @serves("nansum")
 def total_of_numbers(plan: Plan, x: Tensor, dims: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
     result = result_dtype(plan, x, dtype)
-    fold = sums(_accumulator(result), total=f"x != x ? 0 : {converted(x, result)}")
+    fold = sums(accumulator(result), total=f"x != x ? 0 : {converted(x, result)}")
     return _Reduction(plan, x, dims, keepdim).run("nansum", fold, "out = a.total;", out=result)[0]
 
 
@@ -100,7 +96,7 @@ def mean(plan: Plan, x: Tensor, dims: Dims, keepdim: bool, dtype: DType | None) 
 def product(plan: Plan, x: Tensor, dims: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
     result = result_dtype(plan, x, dtype)
     fold = Fold(
-        {"total": (_accumulator(result), "1")}, f"a.total *= {converted(x, result)};", "a.total *= b.total;"
+        {"total": (accumulator(result), "1")}, f"a.total *= {converted(x, result)};", "a.total *= b.total;"
     )
     return _Reduction(plan, x, dims, keepdim).run("prod", fold, "out = a.total;", out=result)[0]
 
@@ -133,7 +129,7 @@ def _truth(name: str, plan: Plan, x: Tensor, dims: Dims = None, keepdim: bool = 
 def _extremes(dtype: DType, sides: Iterable[str]) -> Fold:
     """A field named after each of `sides`, which are functions of arithmetic.inc."""
     firsts = dict(zip(("larger", "smaller"), dtype.limits, strict=True))
-    fields = {side: (_accumulator(dtype), firsts[side]) for side in sides}
+    fields = {side: (accumulator(dtype), firsts[side]) for side in sides}
     return Fold(
         fields,
         " ".join(f"a.{side} = {side}(a.{side}, x);" for side in fields),
@@ -160,20 +156,10 @@ def both_extremes(plan: Plan, x: Tensor, dim: int | None, keepdim: bool) -> tupl
 def _extreme_and_place(
     sign: str, plan: Plan, x: Tensor, dim: int | None, keepdim: bool
 ) -> tuple[Tensor, ...]:
-    """The first NaN if there is one, else the first of the most extreme."""
     reduction = _Reduction(plan, x, dim, keepdim)
     require(reduction.count, "a reduced dimension is empty")
     place = LONG if reduction.count > plan.tuning.narrow_limit else INT
-    fields = {"best": (_accumulator(x.dtype), x.dtype.limits[sign == "<"]), "place": (place, place.limits[1])}
-
-    def take(best: str, place: str) -> str:
-        ties = f"({best} == a.best || ({best} != {best} && a.best != a.best))"
-        beats = (
-            f"{best} {sign} a.best || ({best} != {best} && a.best == a.best) || ({ties} && {place} < a.place)"
-        )
-        return f"if ({beats}) {{ a.best = {best}; a.place = {place}; }}"
-
-    fold = Fold(fields, take("x", "position"), take("b.best", "b.place"))
+    fold = first_extreme(x.dtype, sign, place)
     return reduction.run("extreme", fold, "out = a.best; place = a.place;", out=x.dtype, place=LONG)
 
 

@@ -1,0 +1,22 @@
+"""Making a fused program something to call. See Note [Fused programs]."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torchport.dispatch import planned
+from torchport.dispatch.shim import Native
+from torchport.kernels.fusion.planner import plan_program
+from torchport.kernels.fusion.program import Program
+from torchport.kernels.registry import Entry
+from torchport.toolchain import cache
+
+
+@functools.cache
+def define(part: Native, kinds: str, literal: tuple[Any, ...]) -> Callable[..., None]:
+    """`part` is parts/fused.cpp, which explains `kinds`. Graphs with the same program share its plans."""
+    program = Program.from_literal(literal)
+    name, overload = f"torchport::{program.name}", cache.digest(kinds, repr(literal))
+    entry = Entry(functools.partial(plan_program, program), takes_cpu_scalars=True, moves_bits=True)
+    planned.add(f"{name}.{overload}", entry)
+    return functools.partial(part.launch, part.define(name, overload, kinds))

@@ -1,0 +1,1 @@
+"""Kernels for the programs that torch.compile fuses. `planner.plan_program` is the way in."""

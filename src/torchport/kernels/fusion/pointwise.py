@@ -1,0 +1,96 @@
+"""The kernel of a fused program that has no rows to fold."""
+
+from torchport.kernels.fusion.body import ALWAYS, Body, Scope
+from torchport.kernels.fusion.facts import Access, Facts
+from torchport.kernels.fusion.program import KEPT
+from torchport.kernels.fusion.widths import large_accesses, widest_run
+from torchport.kernels.plan import Plan
+from torchport.kernels.tensors import ceiling, power_of_two
+
+_MOST_ROUNDS = 4
+_MOST_STATEMENTS = 1024  # of a thread, beyond which more rounds only take registers
+_LEAST_TILED = 12  # along either edge
+_SECTOR_BYTES = 32
+
+
+def pointwise(plan: Plan, facts: Facts) -> None:
+    accesses = large_accesses(facts)
+    line, transposed = _transposition(plan, facts, accesses)
+    width = widest_run(facts, KEPT, [access for access in accesses if access not in transposed])
+    if line is None or facts.known(line) % width:
+        body, scopes, groups = _in_a_line(plan, facts, accesses, width)
+    else:
+        body, scopes, groups = _in_tiles(plan, facts, accesses, width, line)
+    effects = facts.program.effects
+    body.compute((arg for effect in effects for arg in effect.args), scopes)
+    for scope in scopes:
+        for effect in effects:
+            body.perform(effect, scope)
+    body.launch(groups)
+
+
+def _in_a_line(plan: Plan, facts: Facts, accesses: list[Access], width: int) -> tuple[Body, list[Scope], int]:
+    threads, runs = min(plan.tuning.vector_threads, plan.target.most_threads), facts.kept // width
+    moved = width * sum(access.tensor.dtype.size for access in accesses)
+    rounds = min(_MOST_ROUNDS, power_of_two(ceiling(plan.tuning.bytes_per_thread, max(moved, 1))))
+    while rounds > 1 and rounds * width * len(facts.ops) > _MOST_STATEMENTS:
+        rounds //= 2
+    if runs < rounds * plan.target.units * plan.target.threads_per_unit // 2:
+        rounds = 1
+    body = Body(plan, facts, KEPT, width, threads)
+    is_exact = facts.is_constant(facts.program.kept) and not runs % (rounds * threads)
+    body.lines.append(f"const Index runs = {body.extent(facts.program.kept)} / {width};")
+    scopes = []
+    for turn in range(rounds):
+        run = f"run{turn}"
+        body.lines.append(
+            f"const Index {run} = ((Index)TP_GROUP * {rounds} + {turn}) * TP_THREADS + TP_THREAD;"
+        )
+        inside, is_live = (run, ALWAYS) if is_exact else (f"TP_MIN({run}, runs - 1)", f"{run} < runs")
+        scopes.append(body.scope(KEPT, f"{inside} * {width}", is_live, body.lines, body.top))
+    return body, scopes, ceiling(runs, rounds * threads)
+
+
+def _transposition(plan: Plan, facts: Facts, accesses: list[Access]) -> tuple[int | None, list[Access]]:
+    """The length of a line, such that some accesses are contiguous from each line to the next; and those."""
+    along = facts.strides(KEPT)
+    scattered = [access for access in accesses if abs(along[access.index_value]) >= _LEAST_TILED]
+    if not scattered or facts.kept <= plan.tuning.small:
+        return None, []
+    for op in facts.ops:
+        if op.code == "//" and op.args[0] == KEPT and facts.ops[op.args[1]].code in ("constant", "size"):
+            length = facts.known(op.args[1])
+            if length >= _LEAST_TILED and facts.kept >= _LEAST_TILED * length:
+                across = facts.strides(KEPT, length)
+                if found := [access for access in scattered if across[access.index_value] == 1]:
+                    return op.args[1], found
+    return None, []
+
+
+def _in_tiles(
+    plan: Plan, facts: Facts, accesses: list[Access], width: int, line: int
+) -> tuple[Body, list[Scope], int]:
+    """Neighbouring threads cover whole sectors in both directions, and the cache joins those of a group."""
+    threads = min(plan.tuning.threads, plan.target.most_threads)
+    size = min(access.tensor.dtype.size for access in accesses)
+    beside = min(8, max(1, _SECTOR_BYTES // (size * width)))  # threads that are neighbours in a line
+    lines = min(32, threads // beside)
+    step, rounds = threads // lines * width, 2 if width > 1 else _MOST_ROUNDS
+    body, length = Body(plan, facts, KEPT, width, threads), facts.known(line)
+    tiles = ceiling(length, step * rounds)
+    body.writer.divisor("tiles", tiles)
+    body.writer.size("lines", ceiling(facts.kept, length))
+    count, length_text = body.extent(facts.program.kept), body.extent(line)
+    body.lines.append(f"""const Index strip = DIVIDE((Index)TP_GROUP, tiles);
+const Index line = strip * {lines} + TP_THREAD / {beside} % {lines};
+const Index start = TP_MIN(line, lines - 1) * {length_text};
+const Index first = ((Index)TP_GROUP - strip * tiles) * {step * rounds}
+    + (TP_THREAD / {beside * lines} * {beside} + TP_THREAD % {beside}) * {width};""")
+    scopes = []
+    for turn in range(rounds):
+        place = f"first + {turn * step}"
+        is_live = f"line < lines && {place} < {length_text} && start + {place} < {count}"
+        scopes.append(
+            body.scope(KEPT, f"TP_MIN(start + {place}, {count} - {width})", is_live, body.lines, body.top)
+        )
+    return body, scopes, tiles * ceiling(ceiling(facts.kept, length), lines)
