@@ -61,9 +61,11 @@ class WorkerFailed(Exception):
 class Worker:
     """A program under a driver, or under stock PyTorch, that answers each line of its input in JSON."""
 
-    def __init__(self, driver: str | None, *arguments: object, cache: Path | None = None) -> None:
+    def __init__(
+        self, driver: str | None, *arguments: object, cache: Path | None = None, **variables: str
+    ) -> None:
         command = torchport("--driver", driver, *arguments) if driver else python(*arguments)
-        environment = os.environ | ({"TORCHPORT_CACHE": str(cache)} if cache else {})
+        environment = os.environ | variables | ({"TORCHPORT_CACHE": str(cache)} if cache else {})
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )

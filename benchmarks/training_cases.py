@@ -98,7 +98,7 @@ def timed(step: Step) -> tuple[float, torch.Tensor]:
     return time.perf_counter() - start, value
 
 
-def largest_kernels(step: Step) -> list[tuple[str, int, float]]:
+def largest_kernels(step: Step, most: int | None = 25) -> list[tuple[str, int, float]]:
     """Name, launches and milliseconds in one step."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         timed(step)
@@ -106,7 +106,7 @@ def largest_kernels(step: Step) -> list[tuple[str, int, float]]:
         (event.key[:70], event.count, round(event.device_time_total / 1e3, 2))
         for event in profile.key_averages()
     ]
-    return sorted(kernels, key=lambda kernel: -kernel[2])[:25]
+    return sorted(kernels, key=lambda kernel: -kernel[2])[:most]
 
 
 def measure(name: str, what: str) -> Any:

@@ -5,12 +5,16 @@ and the drivers taking turns. The last lines give each driver's geometric mean a
 fails or falls back is shown so, and makes the exit status 1. To try the jobs with no GPU:
 
     ZOO_SMALL=1 python benchmarks/zoo.py --against host --drivers host --processes 1
+
+With --compile, every side runs under torch.compile, and one more side runs the first driver without it. The
+jobs first compile side by side into empty caches. New processes then time them, and should compile nothing.
 """
 
 import argparse
 import json
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +23,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import zoo_compiled
 from peers import Worker, WorkerFailed
+from zoo_compiled import EAGER
 
 WORKER = Path(__file__).with_name("zoo_worker.py")
 PEER = "peer"  # the side that the drivers are compared with
@@ -27,14 +33,16 @@ APART = (
     "long padded encoder"  # left out of the mean and the worst, as no driver has fused attention with a mask
 )
 PATIENCE = 60  # seconds for one request, so that a job that hangs leaves time for the others
+PATIENCE_IN_COMPILING = 600
 
 
 class Process:
     """A worker of one side. It is replaced after a failure, which may have left the device unusable."""
 
-    def __init__(self, driver: str | None, deadline: float) -> None:
-        self._driver, self._deadline = driver, deadline
-        self._worker: Worker | None = Worker(driver, WORKER)
+    def __init__(self, driver: str | None, deadline: float, variables: Mapping[str, Any]) -> None:
+        self._driver, self._deadline, self._variables = driver, deadline, variables
+        self._patience = PATIENCE_IN_COMPILING if variables else PATIENCE
+        self._worker: Worker | None = Worker(driver, WORKER, **variables)
         self._is_ready = False
         self._cannot_start = ""
 
@@ -43,12 +51,12 @@ class Process:
             raise WorkerFailed(self._cannot_start)
         if (left := self._deadline - time.monotonic()) <= 0:
             raise WorkerFailed("not run within --limit")
-        self._worker = self._worker or Worker(self._driver, WORKER)
+        self._worker = self._worker or Worker(self._driver, WORKER, **self._variables)
         try:
             if not self._is_ready:
                 self._worker("names", left)  # with an empty cache, this compiles the runtime
                 self._is_ready = True
-            reply = self._worker(request, max(0, min(PATIENCE, self._deadline - time.monotonic())))
+            reply = self._worker(request, max(0, min(self._patience, self._deadline - time.monotonic())))
             if "error" in reply:
                 raise WorkerFailed(reply["error"])
         except WorkerFailed as error:
@@ -70,6 +78,9 @@ class Result:
     milliseconds: list[float] = field(default_factory=list)  # of one step in each turn
     losses: list[float] = field(default_factory=list)  # of every step
     fallbacks: dict[str, int] = field(default_factory=dict)  # in one step
+    peak_bytes: int = 0  # in one step
+    starts: list[dict[str, float]] = field(default_factory=list)  # its first step in each process
+    kernels: list[tuple[str, int, float]] = field(default_factory=list)  # of a compiled step, under --profile
     error: str = ""
 
     @property
@@ -97,16 +108,28 @@ def warm_up(process: Process, names: list[str]) -> None:
         process("names")  # replaces a failed process before the timing begins
 
 
-def measure(name: str, processes: Mapping[str, Process], rounds: int, seconds: float) -> Job:
+def compile_first(process: Process, results: Mapping[str, Result], profiles: bool) -> None:
+    """The process ends after this, so the profiler slows no timed launch."""
+    for name, result in results.items():
+        with result.noting_failure():
+            process(f"start {name}")
+            result.starts.append(process("started"))
+            process("turn")  # some modes compile or tune in later steps
+            result.kernels = process("profile") if profiles else []
+            process("stop")
+    process.close()
+    warm_up(process, [])
+
+
+def start(name: str, process: Process, result: Result) -> None:
+    if not result.error:
+        with result.noting_failure():
+            result.losses.append(process(f"start {name}"))
+            result.starts.append(process("started"))
+
+
+def measure(job: Job, processes: Mapping[str, Process], rounds: int, seconds: float) -> None:
     """A side takes at least one turn, and no more once it has spent `seconds`."""
-    job = {side: Result() for side in processes}
-
-    def start(side: str) -> None:
-        with job[side].noting_failure():
-            job[side].losses.append(processes[side](f"start {name}"))
-
-    with ThreadPoolExecutor(len(job)) as pool:
-        list(pool.map(start, job))
     spent = dict.fromkeys(job, 0.0)
     for side in list(job) * rounds:
         result, began = job[side], time.monotonic()
@@ -117,6 +140,7 @@ def measure(name: str, processes: Mapping[str, Process], rounds: int, seconds: f
             result.milliseconds.append(turn["milliseconds"])
             result.losses += turn["losses"]
             result.fallbacks = turn["fallbacks"]
+            result.peak_bytes = turn["peak_bytes"]
         spent[side] += time.monotonic() - began
 
     def stop(side: str) -> None:
@@ -125,7 +149,6 @@ def measure(name: str, processes: Mapping[str, Process], rounds: int, seconds: f
 
     with ThreadPoolExecutor(len(job)) as pool:
         list(pool.map(stop, [side for side in job if not job[side].error]))
-    return job
 
 
 def speed(job: Job, side: str) -> float | None:
@@ -149,9 +172,11 @@ def show_job(name: str, job: Job) -> None:
     sys.stdout.flush()
 
 
-def summarise(jobs: Mapping[str, Job], side: str, may_fall_back: Collection[str]) -> dict[str, Any]:
+def summarise(
+    jobs: Mapping[str, Job], side: str, may_fall_back: Collection[str], apart: str
+) -> dict[str, Any]:
     speeds = {name: ratio for name, job in jobs.items() if (ratio := speed(job, side))}
-    counted = {name: ratio for name, ratio in speeds.items() if name != APART or len(speeds) == 1}
+    counted = {name: ratio for name, ratio in speeds.items() if name != apart or len(speeds) == 1}
     gaps = {name: abs(jobs[name][side].losses[0] / jobs[name][PEER].losses[0] - 1) for name in speeds}
     return {
         "speeds": speeds,
@@ -198,13 +223,31 @@ def parse_arguments() -> argparse.Namespace:
     add("--processes", type=int, default=5, help="of each side, which compile side by side")
     add("--json", type=Path, metavar="FILE", help="also write the numbers there, after each job")
     add("--profile", action="store_true", help="also list each step's largest kernels")
+    add("--compile", nargs="?", const="default", metavar="MODE", help="run under torch.compile, in that mode")
     args = parser.parse_args()
+    args.models = args.models or (list(zoo_compiled.JOBS) if args.compile else None)
     if min(args.rounds, args.processes) < 1:
         parser.error("--rounds and --processes must be at least 1")
     return args
 
 
-def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: float) -> int:
+def prepare(args: argparse.Namespace, sides: Mapping[str, list[Process]], jobs: Mapping[str, Job]) -> None:
+    names, count, tasks = list(jobs), len(sides[PEER]), []
+    with ThreadPoolExecutor(len(sides) * count) as pool:
+        for number, (side, processes) in enumerate(sides.items()):
+            for first, process in enumerate(processes):
+                own = names[first::count]
+                if args.compile and side != EAGER:
+                    results = {name: jobs[name][side] for name in own}
+                    tasks.append(pool.submit(compile_first, process, results, args.profile))
+                else:
+                    # Every other side goes backwards, so the largest jobs do not all need the card at once.
+                    tasks.append(pool.submit(warm_up, process, own[:: -1 if number % 2 else 1]))
+    for each in tasks:
+        each.result()
+
+
+def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: float, caches: Path) -> int:
     try:
         known, setting = sides[PEER][0]("names"), sides[PEER][0]("setting")
     except WorkerFailed as error:
@@ -212,29 +255,36 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
     names, count = args.models or known, len(sides[PEER])
     if unknown := [name for name in names if name not in known]:
         raise SystemExit(f"no job is called {unknown[0]!r}. The jobs are: {', '.join(known)}")
-    with ThreadPoolExecutor(len(sides) * count) as pool:
-        # Every other side goes backwards, so that the largest jobs do not all need the card at once.
-        warming = [
-            pool.submit(warm_up, process, names[first::count][:: -1 if number % 2 else 1])
-            for number, processes in enumerate(sides.values())
-            for first, process in enumerate(processes)
-        ]
-    for each in warming:
-        each.result()
+    planned: dict[str, Job] = {name: {side: Result() for side in sides} for name in names}
+    prepare(args, sides, planned)
+    kernels = {side: zoo_compiled.count_kernels(caches / side) for side in args.drivers if args.compile}
     # A job stays with the processes that warmed it up, which have its plans and its libraries loaded.
     owners = {name: {side: sides[side][index % count] for side in sides} for index, name in enumerate(names)}
 
     peer = args.against or "stock"
     print(f"{setting['gpu']}, torch {setting['torch']}. Warming up took {time.monotonic() - began:.0f} s.")
-    heading = "".join(f"{driver:>9}{'':8}" for driver in args.drivers)
+    heading = "".join(f"{driver:>9}{'':8}" for driver in sides if driver != PEER)
     print(f"{'ms a step':20}{peer:>9}{heading}  losses: the first, then the last that all reached")
     jobs: dict[str, Job] = {}
-    for name, processes in owners.items():
+    at_once = count if args.compile else 1  # a compiled job takes long to start
+    for index, (name, processes) in enumerate(owners.items()):
         # When time runs short, each side gets an even share of half of it. The rest is for building jobs.
         share = (began + args.limit - time.monotonic()) / (2 * len(sides) * (len(owners) - len(jobs)))
-        jobs[name] = measure(name, processes, args.rounds, min(args.seconds, share))
+        with ThreadPoolExecutor(len(sides) * at_once) as pool:
+            starting = names[index : index + at_once] if index % at_once == 0 else []
+            tasks = [
+                pool.submit(start, each, owners[each][side], planned[each][side])
+                for each in starting
+                for side in sides
+            ]
+        for task in tasks:
+            task.result()
+        measure(jobs.setdefault(name, planned[name]), processes, args.rounds, min(args.seconds, share))
         show_job(name, jobs[name])
-        summaries = {driver: summarise(jobs, driver, args.may_fall_back) for driver in args.drivers}
+        if args.compile:
+            zoo_compiled.show_job(jobs[name])
+        apart = "" if args.compile else APART
+        summaries = {driver: summarise(jobs, driver, args.may_fall_back, apart) for driver in args.drivers}
         if args.json:
             left = [each for each in names if each not in jobs]
             numbers = setting | {PEER: peer, "drivers": summaries, "jobs": jobs, "not_yet_run": left}
@@ -242,9 +292,15 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
     print(f"\nSpeed as a multiple of {peer}'s. The run took {time.monotonic() - began:.0f} s.")
     for driver, summary in summaries.items():
         show_summary(driver, summary)
+        if args.compile:
+            new_kernels = zoo_compiled.count_kernels(caches / driver) - kernels[driver]
+            zoo_compiled.show_summary(jobs, driver, PEER, new_kernels)
     for name in names if args.profile else []:  # last, as the profiler slows later launches
         for side in (PEER, args.drivers[0]):
-            show_profile(name, side, owners[name][side])
+            if args.compile:
+                print(f"\n{name}, {side}:", *jobs[name][side].kernels[:12], sep="\n  ")
+            else:
+                show_profile(name, side, owners[name][side])
     return 1 if any(summary["failed"] or summary["fell_back"] for summary in summaries.values()) else 0
 
 
@@ -252,15 +308,23 @@ def main() -> int:
     args, began = parse_arguments(), time.monotonic()
     count = min(args.processes, len(args.models)) if args.models else args.processes
     drivers = {PEER: args.against} | {driver: driver for driver in args.drivers}
+    caches = tempfile.TemporaryDirectory()
+    variables = {
+        side: zoo_compiled.variables(args.compile, Path(caches.name, side), count * len(drivers))
+        for side in (drivers if args.compile else ())
+    }
+    drivers |= {EAGER: args.drivers[0]} if args.compile else {}
     sides = {
-        side: [Process(driver, began + args.limit) for _ in range(count)] for side, driver in drivers.items()
+        side: [Process(driver, began + args.limit, variables.get(side, {})) for _ in range(count)]
+        for side, driver in drivers.items()
     }
     try:
-        return run(args, sides, began)
+        return run(args, sides, began, Path(caches.name))
     finally:
         for processes in sides.values():
             for process in processes:
                 process.close()
+        caches.cleanup()
 
 
 if __name__ == "__main__":

@@ -149,6 +149,26 @@ def generation() -> Case:
     return model, generate
 
 
+def static_generation() -> Case:
+    """As `generation`, with a cache of a fixed size, so that every token takes the same shapes."""
+    config = transformers.LlamaConfig(vocab_size=WORDS, num_key_value_heads=2, **SIZES)
+    model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
+    prompts = torch.randint(3, WORDS, (4, TOKENS // 4))
+    past = transformers.StaticCache(config, max_cache_len=TOKENS // 4 + 16)
+    past.early_initialization(4, 2, config.head_dim, torch.bfloat16, prompts.device)
+
+    def generate() -> torch.Tensor:
+        tokens, chosen = prompts, []
+        past.reset()
+        for step in range(16):
+            read = model if step else model.forward  # as in transformers, only decoding is ever compiled
+            logits, tokens = read(tokens, past_key_values=past).logits[:, -1].max(-1, keepdim=True)
+            chosen.append(logits)
+        return torch.cat(chosen).float().mean()
+
+    return model, generate
+
+
 def video_classifier() -> Case:
     model = models.get_model("r3d_18")
     clips, labels = (
@@ -336,6 +356,7 @@ CASES: dict[str, Callable[[], Case]] = {
     ),
     "ragged decoder": ragged_texts,
     "generation": generation,
+    "static generation": static_generation,
     "resnext": partial(classifier, "resnext50_32x4d"),
     "group-normed resnet": partial(classifier, "resnet50", norm_layer=partial(nn.GroupNorm, 32)),
     "3-d resnet": video_classifier,

@@ -26,6 +26,13 @@ struct KernelCall {
   int threads;
 };
 
+// A kernel that another compiler made and loaded, as Triton does. `arguments` points at each of them.
+struct ForeignCall {
+  void* kernel;
+  unsigned grid[3], threads, shared_bytes;
+  void** arguments;
+};
+
 [[noreturn]] inline void throw_device_error(int code, const std::string& message) {
   throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, code, message);
 }
@@ -68,6 +75,8 @@ class Driver {
   virtual size_t free_memory(int /*device*/) { return SIZE_MAX; }
   // The contents of these free bytes no longer matter.
   virtual void discard(void* /*data*/, size_t /*bytes*/) {}
+
+  virtual void launch_foreign(Queue, const ForeignCall&) { TORCH_CHECK(false, "not on this driver"); }
 
   // Of library routines. Those of one kind are asked in this order.
   virtual c10::ArrayRef<Provider> providers() { return {}; }

@@ -63,8 +63,10 @@ def _install(settings: Settings, recorder: Recorder) -> None:
     with releases.explaining_failures():
         if settings.driver == "overlay":
             from torchport.dispatch import overlay
+            from torchport.face import compile
 
             native = overlay.install(build, driver, settings, recorder)
+            compile.install_beside_pytorch(overlay.serves)
             if settings.check:
                 from torchport.face import watching
 

@@ -172,6 +172,11 @@ class CudaDriver final : public Driver {
     const LaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream, &early_start, attributes};
     CALL(cuLaunchKernelEx, &config, call.kernel, arguments.data(), nullptr);
   }
+  void launch_foreign(Queue queue, const ForeignCall& call) override {
+    const auto [x, y, z] = call.grid;
+    const LaunchConfig config{x, y, z, call.threads, 1, 1, call.shared_bytes, bind(queue), nullptr, 0};
+    CALL(cuLaunchKernelEx, &config, call.kernel, call.arguments, nullptr);
+  }
 
   c10::ArrayRef<Provider> providers() override { return providers_; }
   void make_current(int device) override { bind(device); }

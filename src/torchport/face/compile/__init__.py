@@ -1,7 +1,9 @@
 """torch.compile and Triton. Their modules are slow to import, so each is changed only once it is."""
 
+import functools
 import importlib.util
 import os
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
@@ -9,10 +11,15 @@ import torch
 from torchport.dispatch import naming
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
-from torchport.face.compile import paths, trees, triton_amd
+from torchport.face.compile import paths, trees, triton_launches
 from torchport.face.features import Feature
 from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
+
+
+def _wants_triton() -> bool:
+    """By Inductor's own switch, which it reads when it is imported."""
+    return os.environ.get("TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION") != "1"
 
 
 def _install_other_backend(driver: Driver, compiling: Feature) -> paths.Backend:
@@ -30,14 +37,34 @@ def _install_other_backend(driver: Driver, compiling: Feature) -> paths.Backend:
 
 def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator, checks: bool) -> None:
     def install_inductor(compiler: ModuleType) -> None:
-        from torchport.face.compile import layouts
+        from torchport.face.compile import layouts, masks
 
         layouts.install()
         if driver.capabilities.runs_kernels:
             layouts.describe_our_kernels()
-        backend = _install_other_backend(driver, compiling)
-        paths.tag_caches(driver.name, checks)
-        paths.install(compiler, lambda: backend)
+            masks.install(compiler)
+        paths.tag_caches(driver.name, checks, has_triton)
+        if has_triton:
+            from torchport.face.compile import inductor_triton
+
+            inductor_triton.install(driver, generated, checks)
+            paths.install(compiler, choose_by_the_card)
+        else:
+            backend = _install_other_backend(driver, compiling)
+            paths.install(compiler, lambda: backend)
+
+    @functools.cache
+    def choose_by_the_card() -> paths.Backend:
+        """Not before a graph needs it, as asking starts the vendor's driver, which a fork spoils."""
+        from torchport.face.compile import inductor_triton, kept
+
+        if not inductor_triton.knows_the_card():
+            paths.configure(torch._inductor.config)
+            torch.utils._triton.has_triton.cache_clear()
+            return _install_other_backend(driver, compiling)
+        inductor_triton.call_natively(generated())
+        kept.install(lambda op: True)
+        return paths.Backend("Triton", is_triton=True, lacks=())
 
     def install_triton(package: ModuleType) -> None:
         from torchport.face.compile import triton_accesses, triton_kernels
@@ -46,8 +73,11 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
 
     inductor_module, trees_module = "torch._inductor.compile_fx", "torch._inductor.cudagraph_trees"
     compiling = Feature("torch.compile", f"{inductor_module}:compile_fx")
-    launches_triton = driver.capabilities.runs_triton and bool(torch.version.hip)
-    if not launches_triton:  # else Dynamo takes a Triton kernel into its graph, as on a GPU
+    launches_triton = driver.capabilities.runs_triton and naming.device_type() == "cuda"
+    has_triton = launches_triton and _wants_triton() and bool(importlib.util.find_spec("triton"))
+    if has_triton:
+        generated = compiling.part("generated")
+    else:
         compiling.install_after_import("torch._inductor.config", paths.configure)
     compiling.install_after_import(inductor_module, install_inductor)
     if naming.device_type() == "cuda":  # PyTorch captures no compiled code on other devices
@@ -58,10 +88,12 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
                 trees_module, lambda module: paths.guard_captures(module, recorder)
             )
     if launches_triton:
-        backend = "triton.backends.amd.driver"
-        triton = Feature("Triton kernels", f"{backend}:HIPLauncher.__init__", package="triton")
+        backend, prefix = triton_launches.names()
+        triton = Feature("Triton kernels", f"{backend}:{prefix}Launcher.__init__", package="triton")
         part = triton.part("foreign_launch")
-        triton.install_after_import(backend, lambda module: triton_amd.install(module, driver, part, checks))
+        triton.install_after_import(
+            backend, lambda module: triton_launches.install(module, driver, part, checks)
+        )
     # Without NumPy, asking for Triton's interpreter would fail its import.
     if not driver.capabilities.runs_triton and importlib.util.find_spec("numpy"):
         os.environ["TRITON_INTERPRET"] = "1"
@@ -69,3 +101,19 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             "Triton kernels", "triton.runtime.interpreter:InterpretedFunction.run", package="triton"
         )
         triton.install_after_import("triton", install_triton)
+
+
+def install_beside_pytorch(serves: Callable[[str], bool]) -> None:
+    """For `overlay`, under which Inductor has PyTorch's own runtime. `serves` tells our operators."""
+
+    def install_inductor(compiler: ModuleType) -> None:
+        from torchport.face.compile import inductor_triton, kept, masks
+
+        paths.tag_caches("overlay")
+        inductor_triton.skip_settled_tuning()
+        masks.install(compiler)
+        kept.install(serves)
+
+    Feature("faster code from torch.compile").install_after_import(
+        "torch._inductor.compile_fx", install_inductor
+    )

@@ -1,4 +1,4 @@
-"""Triton's own back end for AMD. It compiles and launches by itself, and we note each launch."""
+"""Triton's own back ends for NVIDIA and AMD. They launch by themselves, and we note each launch."""
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -11,24 +11,35 @@ from torchport.dispatch import naming
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
 from torchport.drivers.writes import Span
-from torchport.face.patching import replace, wrap
+from torchport.face.patching import get, replace, wrap
+
+
+def names() -> tuple[str, str]:
+    """The back end's module, and the prefix of its classes."""
+    vendor, prefix = ("amd", "HIP") if torch.version.hip else ("nvidia", "Cuda")
+    return f"triton.backends.{vendor}.driver", prefix
 
 
 def install(backend: ModuleType, driver: Driver, part: Callable[[], Native], checks: bool) -> None:
-    @wrap(backend.HIPUtils, "__init__")
+    utilities, launcher, target = (
+        get(backend, names()[1] + kind) for kind in ("Utils", "Launcher", "Driver")
+    )
+
+    @wrap(utilities, "__init__")
     def open_runtime(original: Any, self: Any) -> None:
-        torch.cuda.init()  # Triton takes the HIP runtime that is loaded
+        if torch.version.hip:  # Triton takes the HIP runtime that is loaded
+            torch.cuda.init()
         original(self)
 
-    @wrap(backend.HIPLauncher, "__init__")
+    @wrap(launcher, "__init__")
     def prepare(original: Any, self: Any, source: Any, metadata: Any) -> None:
         original(self, source, metadata)
         self.torchport_name = metadata.name
         part().make_current()  # Triton loads the kernel next
 
-    @wrap(backend.HIPLauncher, "__call__")
+    @wrap(launcher, "__call__")
     def launch(original: Any, self: Any, x: int, y: int, z: int, stream: int, *arguments: object) -> None:
-        tensors = list(_tensors_in(arguments))
+        tensors = list(_tensors_in(arguments)) if checks else []
 
         def start() -> list[Span]:
             is_seen = checks and not torch.cuda.is_current_stream_capturing()
@@ -40,7 +51,7 @@ def install(backend: ModuleType, driver: Driver, part: Callable[[], Native], che
 
     if driver.capabilities.is_simulated:
         replace(
-            backend.HIPDriver,
+            target,
             get_benchmarker=lambda self: _try_once,
             get_empty_cache_for_benchmark=lambda self: torch.empty(0, dtype=torch.int, device="cuda"),
         )

@@ -1,0 +1,71 @@
+"""The calls for which a compiled graph keeps our kernel, as it beats the code that Inductor would generate.
+
+A kept call is fused with nothing, so benchmarks/compiled_kernels.py times each among its usual neighbours.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import decomposition, lowering
+from torch._inductor.virtualized import V
+
+from torchport.dispatch import naming
+from torchport.face.patching import get
+
+aten = torch.ops.aten
+Rule = Callable[..., bool]  # it gets the call's arguments, with fake tensors
+
+_Key = torch._C.DispatchKey
+_ABOVE_AUTOGRAD = {_Key.Autograd, _Key.CompositeImplicitAutograd}  # some operators are decomposed there
+
+RULES: dict[Any, Rule] = {}
+
+
+def _is_kept(op: Any, arguments: Any, options: Any) -> bool:
+    first = arguments[0]
+    return (
+        op in RULES
+        and isinstance(first, Tensor)
+        and naming.is_on_device(first)
+        and RULES[op](*arguments, **options)
+    )
+
+
+def keep(op: Any) -> None:
+    """From now on, `op` is neither decomposed nor lowered where its rule holds."""
+
+    def unless_kept(decompose: Callable[..., Any], instead: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(decompose)
+        def call(*arguments: Any, **options: Any) -> Any:
+            return (instead if _is_kept(op, arguments, options) else decompose)(*arguments, **options)
+
+        return call
+
+    decompositions = get(decomposition, "decompositions")
+    if op in decompositions:
+        decompositions[op] = unless_kept(decompositions[op], lambda *arguments, **options: NotImplemented)
+        get(decomposition, "fast_random_decomps").cache_clear()
+    for key in _ABOVE_AUTOGRAD & op.py_kernels.keys():
+        op.py_kernels[key] = unless_kept(op.py_kernels[key], functools.partial(op._op_dk, _Key.AutogradCUDA))
+        op._dispatch_cache.clear()
+    call = lowering.fallback_handler(op, add_to_fallback_set=False)
+    lower = lowering.lowerings.get(op, call)
+
+    def lower_others(*arguments: Any, **options: Any) -> Any:
+        node = V.graph.current_node  # it may be another operator, whose lowering calls this one's
+        given = torch.fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
+        if node.target is not op or not _is_kept(op, *given):
+            return lower(*arguments, **options)
+        arguments, options = lowering.constrain_to_fx_strides(node, *arguments, **options)
+        return call(*arguments, **options)
+
+    lowering.lowerings[op] = lower_others
+
+
+def install(serves: Callable[[str], bool]) -> None:
+    for op in RULES:
+        if serves(op.name()):
+            keep(op)
