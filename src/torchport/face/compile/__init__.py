@@ -11,7 +11,7 @@ import torch
 from torchport.dispatch import naming
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
-from torchport.face.compile import paths, trees, triton_launches
+from torchport.face.compile import flex, paths, trees, triton_launches
 from torchport.face.features import Feature
 from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
@@ -80,6 +80,7 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
     else:
         compiling.install_after_import("torch._inductor.config", paths.configure)
     compiling.install_after_import(inductor_module, install_inductor)
+    Feature("flex_attention").install_after_import("torch._higher_order_ops.flex_attention", flex.install)
     if naming.device_type() == "cuda":  # PyTorch captures no compiled code on other devices
         capturing = Feature('torch.compile\'s mode="reduce-overhead"', f"{trees_module}:cudagraphify_impl")
         capturing.install(trees.install, native, capturing.part("trees"))
