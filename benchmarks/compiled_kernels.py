@@ -3,8 +3,8 @@
     torchport run --driver cuda benchmarks/compiled_kernels.py [CASE ...]
 
 A case has an operator among its usual neighbours, with which Inductor may fuse it. It is compiled with the
-operator left to Inductor, then with our kernel kept, and the GPU's time for a forward and a backward is shown
-for each. face/compile/kept.py follows these figures.
+operator left to Inductor, then with our kernel kept, and the GPU's time for a forward and a backward
+is shown for each, and with no compiling. face/compile/kept.py follows these figures.
 """
 
 import statistics
@@ -131,11 +131,8 @@ CASES: dict[str, tuple[str, Callable[[], Case]]] = {
         "reflection_pad2d_backward",
         of(lambda x: F.pad(x.relu(), [1] * 4, "reflect"), 16, 64, 224, 224),
     ),
-    "bilinear": (
-        "upsample_bilinear2d.vec upsample_bilinear2d upsample_bilinear2d_backward",
-        resized("bilinear"),
-    ),
-    "bicubic": ("upsample_bicubic2d.vec upsample_bicubic2d upsample_bicubic2d_backward", resized("bicubic")),
+    "bilinear": ("", resized("bilinear")),  # these are decomposed before Inductor sees them
+    "bicubic": ("", resized("bicubic")),
     "grid_sample": ("grid_sampler_2d", warp),
     "cumsum": ("cumsum", of(lambda x: x.exp().cumsum(-1), 4096, 8192, by_pixel=False, dtype=torch.float)),
 }
@@ -153,7 +150,7 @@ def microseconds(step: Callable[[], Any]) -> tuple[float, int]:
     return sum(statistics.median(times[launch::count]) for launch in range(count)), count
 
 
-def measure(name: str, keeps: bool) -> tuple[float, int]:
+def measure(name: str, keeps: bool, compiles: bool = True) -> tuple[float, int]:
     names, make = CASES[name]
     parts = (each.partition(".") for each in names.split())
     ops = [getattr(getattr(aten, op), overload or "default") for op, _, overload in parts]
@@ -163,7 +160,7 @@ def measure(name: str, keeps: bool) -> tuple[float, int]:
         kept.keep(op)
     torch.compiler.reset()
     function, inputs = make()
-    compiled = torch.compile(function, fullgraph=True)
+    compiled = torch.compile(function, fullgraph=True) if compiles else function
     grad = torch.randn_like(compiled(*inputs))
     return microseconds(lambda: torch.autograd.grad(compiled(*inputs), inputs, grad))
 
@@ -171,9 +168,13 @@ def measure(name: str, keeps: bool) -> tuple[float, int]:
 def main() -> None:
     torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
     for name in sys.argv[1:] or CASES:
-        (theirs, their_count), (ours, our_count) = measure(name, False), measure(name, True)
-        sides = f"Inductor {theirs:7.0f} µs in {their_count:2} launches, ours {ours:7.0f} in {our_count:2}"
-        print(f"{name:22}{sides}: {theirs / ours:.2f}x", flush=True)
+        sides = {
+            "Inductor": measure(name, False),
+            "kept": measure(name, True),
+            "eager": measure(name, False, False),
+        }
+        row = "".join(f"{side} {time:6.0f} µs in {count:2}   " for side, (time, count) in sides.items())
+        print(f"{name:22}{row}{sides['Inductor'][0] / sides['kept'][0]:.2f}x", flush=True)
 
 
 if __name__ == "__main__":

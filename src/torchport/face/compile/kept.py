@@ -18,9 +18,6 @@ from torchport.face.patching import get
 aten = torch.ops.aten
 Rule = Callable[..., bool]  # it gets the call's arguments, with fake tensors
 
-_Key = torch._C.DispatchKey
-_ABOVE_AUTOGRAD = {_Key.Autograd, _Key.CompositeImplicitAutograd}  # some operators are decomposed there
-
 RULES: dict[Any, Rule] = {}
 
 
@@ -36,21 +33,15 @@ def _is_kept(op: Any, arguments: Any, options: Any) -> bool:
 
 def keep(op: Any) -> None:
     """From now on, `op` is neither decomposed nor lowered where its rule holds."""
-
-    def unless_kept(decompose: Callable[..., Any], instead: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(decompose)
-        def call(*arguments: Any, **options: Any) -> Any:
-            return (instead if _is_kept(op, arguments, options) else decompose)(*arguments, **options)
-
-        return call
-
     decompositions = get(decomposition, "decompositions")
-    if op in decompositions:
-        decompositions[op] = unless_kept(decompositions[op], lambda *arguments, **options: NotImplemented)
+    if decompose := decompositions.get(op):
+
+        @functools.wraps(decompose)
+        def decompose_others(*arguments: Any, **options: Any) -> Any:
+            return NotImplemented if _is_kept(op, arguments, options) else decompose(*arguments, **options)
+
+        decompositions[op] = decompose_others
         get(decomposition, "fast_random_decomps").cache_clear()
-    for key in _ABOVE_AUTOGRAD & op.py_kernels.keys():
-        op.py_kernels[key] = unless_kept(op.py_kernels[key], functools.partial(op._op_dk, _Key.AutogradCUDA))
-        op._dispatch_cache.clear()
     call = lowering.fallback_handler(op, add_to_fallback_set=False)
     lower = lowering.lowerings.get(op, call)
 
