@@ -31,7 +31,7 @@ def _install_other_backend(driver: Driver, compiling: Feature) -> paths.Backend:
         return paths.Backend("C++")
     from torchport.face.compile import dialect
 
-    dialect.install(compiling.part("fused"))
+    dialect.install(compiling.part("fused"), compiling.part("generated"))
     return paths.Backend("torchport dialect", facts=dialect.facts)
 
 

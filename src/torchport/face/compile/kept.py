@@ -22,7 +22,7 @@ RULES: dict[Any, Rule] = {}
 
 
 def _is_kept(op: Any, arguments: Any, options: Any) -> bool:
-    first = arguments[0]
+    first = next((each for each in arguments if isinstance(each, Tensor)), None)
     return (
         op in RULES
         and isinstance(first, Tensor)

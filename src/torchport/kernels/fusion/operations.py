@@ -31,6 +31,7 @@ _TABLE = {
     "fma": Formula("fma(a, b, c)", "a * b + c"),
     "square": Formula("a * a", "a * a", "a"),
     "isinf": Formula("fabs(a) == TP_INFINITY", "0", "0", to_bool=True),
+    "ldexp": Formula("a * exp2(trunc(b / 3)) * exp2(trunc(b / 3)) * exp2(b - 2 * trunc(b / 3))"),
     "ndtr": Formula("normal_below(a)"),
 }
 # Their error is far below a step of a 16-bit float.

@@ -4,12 +4,13 @@ Inductor decides what to fuse. Each group of loops becomes a fused program in th
 kernels/fusion plans its launches as those of an operator are planned. See Note [Fused programs].
 """
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor import config, ir, lowering
+from torch._inductor import config, ir
 from torch._inductor.codegen import common
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.scheduler import Scheduler
@@ -17,14 +18,19 @@ from torch._inductor.virtualized import V, ops
 
 from torchport.dispatch import fused, naming, planned
 from torchport.dispatch.shim import Native
+from torchport.face.compile import kept
 from torchport.face.compile.dialect.scheduling import DEFINE, Scheduling
 from torchport.face.compile.paths import set_defaults
-from torchport.face.patching import add, get, wrap
+from torchport.face.patching import add, replace, wrap
 from torchport.kernels import fusion
 from torchport.toolchain import cache
 
-_WITHOUT_FORMULAS = (
-    "aten.polygamma aten.special_polygamma aten.frexp aten.nextafter aten.ldexp prims.nextafter"
+aten = torch.ops.aten
+_KEPT = (
+    # Only their own kernels have their arithmetic.
+    *(aten.polygamma.default, aten.special_polygamma.default, aten.frexp.Tensor, aten.nextafter.default),
+    # Inductor would add atomically, which is slow where many gradients meet.
+    *(aten.embedding_dense_backward.default, aten.max_pool2d_with_indices_backward.default),
 )
 
 
@@ -40,35 +46,27 @@ def _is_ours(value: object) -> bool:
     return isinstance(value, ir.IRNode) and ir.get_device_type(value) == naming.device_type()
 
 
-def _call_operator(op: Any) -> None:
-    """Its lowering would ask for arithmetic that only its own kernel has."""
-    call, lower = lowering.fallback_handler(op, add_to_fallback_set=False), lowering.lowerings[op]
-
-    def lower_others(*arguments: object, **options: object) -> Any:
-        return (call if any(map(_is_ours, arguments)) else lower)(*arguments, **options)
-
-    lowering.lowerings[op] = lower_others
-
-
 def _count_in_logical_order() -> None:
     """Inductor reorders loops, and argmax over several would then count in the order of memory."""
 
     @wrap(ir.Reduction, "store_reduction")
     def store_reduction(
-        original: Any, self: Any, name: str | None, indexer: Any, kept: Any, folded: Any
+        original: Any, self: Any, name: str | None, indexer: Any, row: Any, folded: Any
     ) -> Any:
         if not (_is_ours(self) and self.reduction_type in ("argmax", "argmin") and len(folded) > 1):
-            return original(self, name, indexer, kept, folded)
-        element = self.inner_fn(kept, folded)
+            return original(self, name, indexer, row, folded)
+        element = self.inner_fn(row, folded)
         if not isinstance(element, tuple):
             strides = ir.FlexibleLayout.contiguous_strides(self.reduction_ranges)
             position = sum(index * stride for index, stride in zip(folded, strides, strict=True))
             element = element, ops.index_expr(position, torch.int64)
         result = ops.reduction(self.dtype, self.src_dtype, self.reduction_type, element)
-        return ops.store_reduction(name or "unnamed", indexer(kept), result)
+        return ops.store_reduction(name or "unnamed", indexer(row), result)
 
 
-def install(part: Callable[[], Native]) -> None:
+def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None:
+    """They give the parts `fused` and `generated`."""
+
     @wrap(Scheduler, "create_backend")
     def create_without_triton(original: Any, self: Scheduler, device: torch.device) -> Any:
         if device.type != naming.device_type():
@@ -79,9 +77,12 @@ def install(part: Callable[[], Native]) -> None:
     common.init_backend_registration()
     common.register_backend_for_device(naming.device_type(), Scheduling, PythonWrapperCodegen)
     add(torch._C, **{DEFINE: lambda kinds, program: fused.define(part(), kinds, program)})
+    allocator = functools.cache(lambda: generated().new_buffer)
+    empty = {f"_empty_strided_{naming.device_type()}": lambda *layout: allocator()(*layout)}
+    replace(torch._C._dynamo.guards, **empty)
     # Inductor has a closed list of names here, and asks only whether it is Triton's.
     set_defaults(config, split_reductions=False, **{f"{naming.device_type()}_backend": "cpp"})
     _count_in_logical_order()
-    for op in list(get(lowering, "lowerings")):
-        if isinstance(op, torch._ops.OpOverload) and str(op.overloadpacket) in _WITHOUT_FORMULAS.split():
-            _call_operator(op)
+    for op in _KEPT:
+        kept.RULES[op] = lambda *arguments, **options: True
+        kept.keep(op)
