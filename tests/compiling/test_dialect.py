@@ -122,3 +122,20 @@ def test_a_graph_captures_fused_kernels():
     x.fill_(2)
     graph.replay()
     assert result.tolist() == [200] * 4
+
+
+def test_gradients_that_would_need_atomics_come_from_our_kernels():
+    def loss(table, tokens):
+        image = F.embedding(tokens, table).relu()
+        return F.max_pool2d(F.interpolate(image, scale_factor=2, mode="bicubic"), 3, 2).square().sum()
+
+    table, tokens = torch.randn(3, 4, requires_grad=True), torch.randint(3, (1, 2, 5))
+    result = torch.compile(loss)(table.to(DEVICE), tokens.to(DEVICE))
+    with torch.profiler.profile() as profile:
+        actual = torch.autograd.grad(result, table)
+    assert_close(actual, torch.autograd.grad(loss(table, tokens), table), atol=1e-3, rtol=1e-4)
+    kept = {
+        f"aten::{name}_backward"
+        for name in ("embedding_dense", "upsample_bicubic2d", "max_pool2d_with_indices")
+    }
+    assert kept <= {event.name for event in profile.events()}

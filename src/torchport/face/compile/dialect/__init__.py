@@ -6,6 +6,7 @@ kernels/fusion plans its launches as those of an operator are planned. See Note 
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,24 @@ def _is_ours(value: object) -> bool:
     return isinstance(value, ir.IRNode) and ir.get_device_type(value) == naming.device_type()
 
 
+def _keep_backward(op: Any) -> None:
+    """PyTorch decomposes it above autograd, so its backward would be an atomic addition for each tap."""
+    keys = torch._C.DispatchKey
+    own = keys.Autograd if op.has_kernel_for_dispatch_key(keys.CPU) else keys.CompositeImplicitAutograd
+
+    def choose(decompose: Callable[..., Any], x: Any, *arguments: object, **options: object) -> Any:
+        call = functools.partial(op._op_dk, own) if naming.is_on_device(x) and x.requires_grad else decompose
+        return call(x, *arguments, **options)
+
+    kernels = {
+        key: functools.partial(choose, kernel)
+        if key in (keys.Autograd, keys.CompositeImplicitAutograd)
+        else kernel
+        for key, kernel in op.py_kernels.items()
+    }
+    replace(op, py_kernels=kernels, _dispatch_cache={})
+
+
 def _count_in_logical_order() -> None:
     """Inductor reorders loops, and argmax over several would then count in the order of memory."""
 
@@ -67,6 +86,12 @@ def _count_in_logical_order() -> None:
 def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None:
     """They give the parts `fused` and `generated`."""
 
+    @functools.cache
+    def parts() -> tuple[Native, Native]:
+        with ThreadPoolExecutor(1) as pool:  # a first run compiles both at once
+            other = pool.submit(generated)
+            return part(), other.result()
+
     @wrap(Scheduler, "create_backend")
     def create_without_triton(original: Any, self: Scheduler, device: torch.device) -> Any:
         if device.type != naming.device_type():
@@ -76,13 +101,15 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
 
     common.init_backend_registration()
     common.register_backend_for_device(naming.device_type(), Scheduling, PythonWrapperCodegen)
-    add(torch._C, **{DEFINE: lambda kinds, program: fused.define(part(), kinds, program)})
-    allocator = functools.cache(lambda: generated().new_buffer)
-    empty = {f"_empty_strided_{naming.device_type()}": lambda *layout: allocator()(*layout)}
+    add(torch._C, **{DEFINE: lambda kinds, program: fused.define(parts()[0], kinds, program)})
+    empty = {f"_empty_strided_{naming.device_type()}": lambda *layout: parts()[1].new_buffer(*layout)}
     replace(torch._C._dynamo.guards, **empty)
     # Inductor has a closed list of names here, and asks only whether it is Triton's.
     set_defaults(config, split_reductions=False, **{f"{naming.device_type()}_backend": "cpp"})
     _count_in_logical_order()
+    for name in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d"):
+        for overload in ("default", "vec"):
+            _keep_backward(getattr(getattr(aten, f"upsample_{name}"), overload))
     for op in _KEPT:
         kept.RULES[op] = lambda *arguments, **options: True
         kept.keep(op)
