@@ -2,15 +2,17 @@
 
 import importlib.util
 import platform
+import re
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 
 SUITE = Path(__file__).with_name("compiling")
 
 
-def run_suite(runner, flags, *files):
-    options = "-q", "--tb=short", "-p", "no:cacheprovider", "--capture=tee-sys", "--torchport"
+def run_suite(runner, flags, *files, only=""):
+    options = "-q", "--tb=short", "-p", "no:cacheprovider", "--capture=tee-sys", "--torchport", "-k", only
     done = runner.run(*flags, "--check", "-m", "pytest", *options, *(SUITE / file for file in files))
     results, _, summary = done.stdout.partition("= torchport =")
     assert " passed" in summary and "FAILED" not in summary and "ERROR" not in summary, results + done.stderr
@@ -52,3 +54,13 @@ def test_triton_compiles_for_amd(runner, architecture):
     summary, _ = run_suite(runner, ["--simulate", architecture], tests)
     assert summary.count("[stream-race]") == summary.count(": error: ") == 2 * is_whole
     assert ("add_kernel" in summary) == is_whole and "jit.py" not in summary
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")
+def test_triton_kernels_of_inductor_run_as_gfx942_code(runner):
+    """TORCHPORT_TEST_LONG adds flex_attention, a program's own kernel, and the other modes."""
+    files, only = ("test_inductor_triton.py", "test_every_driver.py"), "Launches or routes or mask or gpt2"
+    summary, said = run_suite(runner, ["--simulate", "gfx942"], *files, only="" if IS_LONG else only)
+    assert "with its Triton back end" in said and "operator by operator" not in said
+    assert summary.count("[stream-race]") == summary.count(": error: ") == 1
+    assert re.search(r"support.py:\d+: error: triton_poi_fused", summary)

@@ -24,7 +24,10 @@ assert "1. kernel     kernels/operators/regions.py" in explain("--driver", "hip"
 assert "1. CPU" in explain("--driver", "host", "torchvision::roi_align")
 assert "a schema that torchport does not know" in explain("--discrete", "torchvision::ps_roi_pool")
 
+early = torch.library.Library("early", "IMPL")
 torchport.activate(driver="host", discrete=True)
+for key in ("CPU", "CUDA"):
+    early.impl("not_yet_defined", marked, key)  # as torchao does
 assert not [op for op in torch._C._dispatch_get_all_op_names() if "suppress" in op or "_nms" in op]
 x, region = torch.ones(1, 1, 4, 4).cuda(), torch.tensor([[0, 0, 0, 2, 2.0]]).cuda()
 assert align(x, region, 1.0, 1, 1, 2, False).item() == 1

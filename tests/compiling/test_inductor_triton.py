@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.utils import run_and_get_code
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
@@ -35,6 +36,7 @@ def random(*shape):
 
 class TestLaunches:
     def test_operators_are_fused_on_our_memory_and_shapes_are_dynamic(self):
+        AsyncCompile.wait_pool_ready()  # else the first kernels are compiled in this process
         compiled = torch.compile(wave, dynamic=True, fullgraph=True)
         for size in (5, 3000, 9):
             x = random(size)

@@ -117,7 +117,10 @@ def of_libraries(capabilities: Capabilities) -> Iterator[tuple[str, Routes]]:
     for op in _registered_for(""):
         if op.startswith("aten::"):
             continue
-        present = dict(re.findall(r"^(CPU|CUDA): (.*)", torch._C._dispatch_dump(op), re.MULTILINE))
+        dump = torch._C._dispatch_dump(op)
+        if "schema: (none)" in dump:  # its library has registered a kernel, but not yet defined it
+            continue
+        present = dict(re.findall(r"^(CPU|CUDA): (.*)", dump, re.MULTILINE))
         is_named = op in ENTRIES or (op, "") in COMPOSITES
         if is_named and "CPU" in present and ("CUDA" not in present or _COMPILED.match(present["CUDA"])):
             yield op, _of_named(op, capabilities)

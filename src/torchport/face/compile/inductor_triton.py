@@ -16,6 +16,7 @@ from torch._dynamo.device_interface import CudaInterface
 from torch._inductor import config
 from torch._inductor.codegen.triton import TritonKernel
 from torch._inductor.runtime import benchmarking, static_triton_launcher, triton_heuristics
+from torch._inductor.runtime.triton_compat import OutOfResources
 from torch._inductor.virtualized import V
 from torch.autograd import profiler
 
@@ -49,12 +50,13 @@ class _Launcher:
         torch.cuda.init()
         triton = importlib.import_module("triton.runtime").driver.active.utils
         self._part().make_current(device)
-        if shared > (most := torch.cuda.get_device_properties(device).shared_memory_per_block_optin):
-            raise triton_heuristics.OutOfResources(shared, most, "shared memory")
+        card: Any = torch.cuda.get_device_properties(device)
+        if shared > card.shared_memory_per_block_optin:
+            raise OutOfResources(shared, card.shared_memory_per_block_optin, "shared memory")
         module, function, registers, spills, _ = triton.load_binary(
             name, Path(path).read_bytes(), shared, device
         )
-        self._loaded[function] = name, torch.cuda.get_device_properties(device).warp_size
+        self._loaded[function] = name, card.warp_size
         return (
             (module, function, registers, spills) if releases.since(2, 13) else (function, registers, spills)
         )

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -80,6 +81,13 @@ def _backend(name: str) -> Any:
     return importlib.import_module("torch._dynamo.backends.registry").lookup_backend(name)
 
 
+def _cause(error: Exception) -> str:
+    """In one line. That of an error in one of Inductor's processes ends the traceback which it quotes."""
+    first, *others = str(error).strip().splitlines() or [repr(error)]
+    raised = [line for line in others if re.match(r"[\w.]+(Error|Exception)\b", line)]
+    return raised[-1] if raised and first.startswith("SubprocException") else first
+
+
 def _by_operator(graph: torch.fx.GraphModule, inputs: Sequence[object], why: str, captured: bool) -> Any:
     captured &= naming.device_type() == "cuda"  # PyTorch captures no compiled code on other devices
     say_once(f"torch.compile {why}, so graphs run operator by operator{' and are then captured' * captured}")
@@ -123,8 +131,7 @@ def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
             with compiler.config.patch(patches), backward_at_once(), tagged:
                 return compile_with_inductor(graph, inputs, *arguments, **options | {"config_patches": None})
         except (torch._inductor.exc.InductorError, torch._inductor.exc.CppCompileError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            why = f"failed in Inductor's {backend.name} back end ({cause})"
+            why = f"failed in Inductor's {backend.name} back end ({_cause(error)})"
             return _by_operator(graph, inputs, why, wants_graphs)
 
     replace(compiler, compile_fx=compile_graph)

@@ -27,7 +27,8 @@ def install(backend: ModuleType, driver: Driver, part: Callable[[], Native], che
 
     @wrap(utilities, "__init__")
     def open_runtime(original: Any, self: Any) -> None:
-        if torch.version.hip:  # Triton takes the HIP runtime that is loaded
+        # Triton takes the HIP runtime that is loaded. Inductor's processes are forked after that.
+        if torch.version.hip and not torch.cuda._is_in_bad_fork():
             torch.cuda.init()
         original(self)
 
