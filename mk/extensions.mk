@@ -4,9 +4,13 @@ TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
 .PHONY: bench-cu bench-compute-sanitizer packages packages-amd packages-simulated
-.PHONY: extensions-on-amd extensions-on-nvidia
+.PHONY: spirv-toolchain packages-intel extensions-on-amd extensions-on-intel extensions-on-nvidia
 
-bench-cu: setup
+# It needs micromamba.
+spirv-toolchain: $(VENV)/.installed
+	$(VENV)/bin/torchport setup spirv
+
+bench-cu: setup spirv-toolchain
 	$(PYTHON) benchmarks/cu_kernels.py $(ARGS)
 
 # It needs an NVIDIA GPU, nvcc and compute-sanitizer, unless ARGS is "--tools torchport".
@@ -25,6 +29,16 @@ SIMULATED_PACKAGES ?= torchsort torch-scatter chamferdist torch-discounted-cumsu
 packages-simulated: DRIVER = $(SIMULATE)
 packages-simulated: source-fetch amd-toolchain
 	$(PACKAGE_TABLE) --simulate $(SIMULATE) $(SIMULATED_PACKAGES) $(ARGS)
+
+INTEL_PACKAGES ?= $(SIMULATED_PACKAGES)
+packages-intel: DRIVER = opencl
+packages-intel: source-fetch spirv-toolchain
+	$(PIP) tqdm
+	$(PACKAGE_TABLE) --driver opencl $(INTEL_PACKAGES) $(ARGS)
+	for each in pvc bmg; do $(PACKAGE_TABLE) --target $$each $(INTEL_PACKAGES); done
+
+extensions-on-intel: setup spirv-toolchain
+	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_intel.py $(ARGS)
 
 extensions-on-amd: setup amd-toolchain
 	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_amd.py $(ARGS)

@@ -10,7 +10,7 @@ ROOT = Path(torchport.__file__).parent
 # What each folder may include, beside its own files.
 MAY_INCLUDE = {
     "dispatch/": ("runtime/", "drivers/driver.h", "drivers/library.h"),
-    "extensions/": ("runtime/bridge.h",),
+    "extensions/": ("runtime/bridge.h", "drivers/opencl/spirv_table.h"),
     "kernels/": (),
     "runtime/": ("drivers/driver.h",),
     "drivers/": (),

@@ -9,7 +9,7 @@ import pytest
 
 from .conftest import HERE, KERNELS, nvcc, run
 
-SUITES = ("language", "warps", "libraries", "runtime", "idioms")
+SUITES = ("language", "warps", "libraries", "runtime", "idioms", "portability")
 PLANTED = {
     match[3]: (match[2], number, "error" if match[1] == "finds" else "warning")
     for number, line in enumerate((KERNELS / "planted.cu").read_text().splitlines(), 1)

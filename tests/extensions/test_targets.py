@@ -14,10 +14,10 @@ from torchport.toolchain import cache
 @pytest.mark.parametrize(
     ("settings", "refusal"),
     [
-        *((Settings(driver), "") for driver in ("host", "cuda", "hip")),
+        *((Settings(driver), "") for driver in ("host", "cuda", "hip", "opencl")),
         (
-            Settings("opencl"),
-            "the `opencl` driver cannot run .cu extensions. Use `--driver host`, `cuda` or `hip`.",
+            Settings("overlay"),
+            "the `overlay` driver cannot run .cu extensions. Use `--driver host`, `opencl`, `cuda` or `hip`.",
         ),
         (
             Settings("host", discrete=True),

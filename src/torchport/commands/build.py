@@ -29,7 +29,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("folder", metavar="DIR", help="a folder of sources, or one file")
     add(
-        "--target", required=True, metavar="ARCH", help="gfx90a, gfx942, gfx1100, sm_90 and the like, or host"
+        "--target",
+        required=True,
+        metavar="ARCH",
+        help="gfx90a, gfx942, gfx1100, sm_90 and the like, pvc, bmg, dg2, or host",
     )
     add("-o", dest="output", metavar="OUT", help="where the objects go (default: build/ARCH)")
     add("-I", dest="includes", action="append", default=[], metavar="DIR", help="another folder of headers")

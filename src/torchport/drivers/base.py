@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from torchport.drivers.capabilities import Capabilities
 from torchport.drivers.nccl import Installation
@@ -22,6 +23,20 @@ class Kernel:
     source: str
     pointers: int  # how many it takes before its struct of parameters
     cooperates: bool = False  # whether its threads meet at barriers or shuffles
+
+
+class SpirvLoader(Protocol):
+    """For the extensions' kernels on one device."""
+
+    @property
+    def table(self) -> int:
+        """The address of the native half's: see opencl/spirv_table.h."""
+
+    def has(self, feature: str) -> bool:
+        """One of "float64", "float16", "warps" and "grid barriers"."""
+
+    def load(self, name: str, module: bytes, constant: int) -> int:
+        """A program's handle. `constant` is the value of the module's specialisation constant."""
 
 
 class Driver(ABC):
@@ -62,6 +77,10 @@ class Driver(ABC):
 
     def watch_writes(self, spans: Iterable[Span]) -> Watch | None:
         """For --check, before a kernel that is not ours. None if what it writes cannot be seen."""
+        return None
+
+    def spirv(self, index: int) -> SpirvLoader | None:
+        """If that device runs SPIR-V."""
         return None
 
     def probe(self) -> None:  # noqa: B027

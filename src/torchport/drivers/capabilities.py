@@ -15,4 +15,5 @@ class Capabilities:
     is_simulated: bool = False  # its machine code runs on the CPU, so its times say nothing
     runs_triton: bool = False  # Triton compiles for it and launches on it by itself
     seen_by_nvidia_tools: bool = False  # NVML counts its cards; CUPTI and cudart know its kernels and graphs
+    has_peer_access: bool = True  # a kernel on one of its cards may use the memory of another
     can_overlay: bool = False  # its kernels can run inside a vendor's build of PyTorch

@@ -1,7 +1,7 @@
 """The headers that targets share: copies of those in include/, and the many small ones that only forward."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 INCLUDE = Path(__file__).with_name("include")
@@ -15,6 +15,11 @@ _CUB_HEADERS = {
     "transform_input_iterator",
     "device/device_": "histogram merge_sort radix_sort reduce run_length_encode scan segmented_radix_sort "
     "segmented_reduce segmented_sort select",
+}
+# Where CUDA's runtime is our own.
+LACKING = {
+    "torchport/lacking.h": "cublas.h cublas_api.h cublas_v2.h cublasLt.h cusparse.h cuda_fp8.h "
+    "library_types.h mma.h"
 }
 _EVERYWHERE = {
     "cuda_runtime.h": "builtin_types.h cuda_device_runtime_api.h cuda_profiler_api.h "
@@ -42,10 +47,12 @@ def write_for_torch(overlay: Path) -> None:
     put(overlay / "ATen/cuda/CUDAConfig.h", "".join(f"#define AT_{name}_ENABLED() 0\n" for name in switches))
 
 
-def write_for_cuda(include: Path, own: Path, aliases: Mapping[str, str], version_number: int) -> None:
-    """What NVIDIA's toolkit would have: a target's `own` folder, then the portable one, then the aliases."""
-    _copy(own, include)
-    _copy(INCLUDE / "portable", include)
+def write_for_cuda(
+    include: Path, own: Sequence[str], aliases: Mapping[str, str], version_number: int
+) -> None:
+    """What NVIDIA's toolkit would have: a target's `own` folders, each over the last, and the shared ones."""
+    for name in (*own, "portable"):
+        _copy(INCLUDE / name, include)
     write_version(include, version_number)
     for header, others in [*_EVERYWHERE.items(), *aliases.items()]:
         for alias in others.split():

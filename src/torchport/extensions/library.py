@@ -11,7 +11,8 @@ from torchport.files import write_atomically
 from torchport.toolchain import cache, cxx
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt", "-pthread", "-w")
-_EXPORTED = "cuda*; __cuda*; hip*; torchport*; *__tp*; *Idx; *Dim; warpSize"
+_TABLES = ("runtime/bridge.h", "drivers/opencl/spirv_table.h")
+_EXPORTED = "cuda*; __cuda*; hip*; __hip*; torchport*; *__tp*; *Idx; *Dim; warpSize"
 _UNSERVED = re.compile(r"^\s*U ((?:at|c10)::cuda::.*|cuda[A-Z]\w*)$", re.MULTILINE)
 
 
@@ -38,9 +39,9 @@ def driver_library(driver: str) -> Path:
 def build(toolkit: Toolkit) -> Path:
     """Also makes `-lcudart` mean it."""
     target, folder = toolkit.target, Path(__file__).with_name("cudart")
-    own = folder / target.cudart_folder
-    files = sorted([*folder.glob("*.*"), *own.glob("*.*"), PACKAGE / "runtime" / "bridge.h"])
-    headers = sorted(path for path in (INCLUDE / "host").rglob("*.h"))
+    own = (path for name in target.cudart_folders for path in (folder / name).glob("*.*"))
+    files = sorted([*folder.glob("*.*"), *own, *(PACKAGE / name for name in _TABLES)])
+    headers = sorted(path for name in ("host", "spirv") for path in (INCLUDE / name).rglob("*.h"))
     runtime = target.vendor_runtime()
     vendor = [str(runtime), "-Xlinker", f"-rpath={runtime.parent}"] if runtime else []
     key = cache.digest(

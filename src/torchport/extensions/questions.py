@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from torchport.drivers.base import Driver
+from torchport.drivers.base import Driver, SpirvLoader
 from torchport.drivers.writes import Watch
 from torchport.errors import TorchportError, say, say_once
 from torchport.findings import Finding, Severity
@@ -54,6 +54,9 @@ class Answers:
             "parameter sizes": lambda text, number: _parameter_sizes(*text.split("\0")),
             "watch writes": self._watch_writes,
             "written": self._written,
+            "SPIR-V table": lambda text, number: self._spirv(0).table,
+            "SPIR-V lacks": lambda feature, device: "" if self._spirv(device).has(feature) else "yes",
+            "SPIR-V program": self._program,
         }
 
     def callback(self) -> Any:
@@ -78,6 +81,20 @@ class Answers:
         if name == "max_threads_along_axis":
             return self._platform.max_threads_along_axis
         return getattr(card, name)
+
+    def _spirv(self, device: int) -> SpirvLoader:
+        self._devices.init()
+        if not (loader := self._driver.spirv(device)):
+            raise TorchportError(f"the {self._driver.name} driver runs no SPIR-V")
+        return loader
+
+    def _program(self, text: str, device: int) -> object:
+        """Its handle, or else why there is none."""
+        name, constant, module = os.fsencode(text).split(b"\0", 2)
+        try:
+            return self._spirv(device).load(os.fsdecode(name), module, int(constant))
+        except TorchportError as error:
+            return f"cannot be loaded: {error}"
 
     def _watch_writes(self, packed: str, number: int) -> str:
         if watch := self._driver.watch_writes(struct.iter_unpack("QQ", os.fsencode(packed))):

@@ -1,11 +1,13 @@
 // CUB, Thrust and cuRAND.
 #include <curand_kernel.h>
+#ifndef WITHOUT_THRUST
 #include <thrust/device_vector.h>
 #include <thrust/execution_policy.h>
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 #include <thrust/transform_reduce.h>
+#endif
 
 #include <cub/cub.cuh>
 
@@ -111,6 +113,7 @@ CASE(block_load_sort_and_store) {
     REQUIRE(result[index] == index / 3 - 25.5f && keys[from[index]] == result[index] && from[index] / 50 == index % 3);
 }
 
+#ifndef WITHOUT_THRUST
 #define WITH_STORAGE(algorithm, ...)                \
   do {                                              \
     size_t bytes = 0;                               \
@@ -154,6 +157,7 @@ CASE(thrust_algorithms) {
   REQUIRE(values[0] == 8 && values[4] == 20);
   REQUIRE(thrust::transform_reduce(values.begin(), values.begin() + 2, Square(), 0, Larger()) == 196);
 }
+#endif
 
 // The numbers are cuRAND's own.
 KERNEL_CASE(random_bits, 1, 1) {

@@ -84,13 +84,17 @@ CASE(limits_of_shared_memory) {
   REQUIRE(cudaGetLastError() == cudaErrorInvalidValue);
 }
 
+#ifndef FEWER_PROCESSORS
+#define FEWER_PROCESSORS 50
+#endif
+
 CASE(devices) {
   int count, processors;
   void* too_much;
   cudaDeviceProp card;
   cudaGetDeviceCount(&count), cudaGetDeviceProperties(&card, 0);
   cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0);
-  REQUIRE(processors == card.multiProcessorCount && processors > 50 && card.maxThreadsPerBlock == 1024);
+  REQUIRE(processors == card.multiProcessorCount && processors > FEWER_PROCESSORS && card.maxThreadsPerBlock == 1024);
   REQUIRE(cudaSetDevice(count) == cudaErrorInvalidDevice && cudaGetLastError() == cudaErrorInvalidDevice);
   REQUIRE(cudaMalloc(&too_much, size_t(1) << 50) == cudaErrorMemoryAllocation && cudaGetLastError());
   REQUIRE(!std::strcmp(cudaGetErrorName(cudaErrorNotReady), "cudaErrorNotReady"));

@@ -203,6 +203,7 @@ void install_backend(c10::DeviceType type) {
     return;
   }
   replace_hooks<CudaHooks>(at::detail::getCUDAHooks());
+  replace_hooks<at::XPUHooksInterface>(at::detail::getXPUHooks());
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
   at::native::flatten_indices_stub.set_cuda_dispatch_ptr(flatten_indices);
 }

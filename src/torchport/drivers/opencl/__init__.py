@@ -2,12 +2,12 @@
 
 import functools
 import os
-from ctypes import c_void_p
+from ctypes import addressof, c_void_p
 
 from torchport.drivers import hardware
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
-from torchport.drivers.opencl import devices, loader, onednn
+from torchport.drivers.opencl import devices, loader, onednn, spirv
 from torchport.drivers.opencl.compiler import Compiler
 from torchport.drivers.opencl.tuning import TUNINGS
 from torchport.drivers.tuning import Tuning, look_up
@@ -35,9 +35,10 @@ class OpenClDriver(Driver):
     def __init__(self, settings: Settings) -> None:
         self._opencl = loader.open_loader()
         self._face = settings.face
+        self._spirv_table = c_void_p()  # the native half fills it in
         devices.switched_off()  # to refuse a wrong word now
         dnn = onednn.load()
-        self.dnn_version = dnn[1] if dnn else None
+        self.dnn_version = dnn.version if dnn else None
 
     @functools.cached_property
     def _devices(self) -> list[devices.Device]:
@@ -55,6 +56,7 @@ class OpenClDriver(Driver):
 
     def options(self) -> dict[str, str]:
         options = {"library": self._opencl.path, "devices": str(len(self._devices))}
+        options["spirv table"] = str(addressof(self._spirv_table))
         if not self._devices:
             return options
         first, dnn = self._devices[0], onednn.load()
@@ -68,13 +70,19 @@ class OpenClDriver(Driver):
             "usm": str(int(first.has("usm"))),
             "priorities": str(int(first.has("cl_khr_priority_hints"))),
             # Its kernels are for Intel's GPUs and for CPUs, and take only unified shared memory.
-            "dnn": dnn[0] if dnn and first.has("usm") and first.vendor == devices.INTEL else "",
+            "dnn": dnn.path
+            if dnn and dnn.serves(first.kind) and first.has("usm") and first.vendor == devices.INTEL
+            else "",
         }
         for index, device in enumerate(self._devices):
             options[f"device {index}"] = str(device.handle.value)
             for name, value in {**_AS_CUDA, "pci_bus_id": index, **device.properties(index)}.items():
                 options[f"{'text' if isinstance(value, str) else 'number'} {index} {name}"] = str(value)
         return options
+
+    def spirv(self, index: int) -> spirv.Loader:
+        device, compiler = self._devices[index], self._compilers[index]
+        return spirv.Loader(self._opencl, self._context, device, compiler, self._spirv_table.value or 0)
 
     def probe(self) -> None:
         self.count_devices()
@@ -94,7 +102,9 @@ class OpenClDriver(Driver):
             return "CUDA_VISIBLE_DEVICES hides every device"
         first, dnn = self._devices[0], onednn.load()
         features = [feature for feature in ("usm", "subgroups", "fp16", "fp64") if first.has(feature)]
-        library = "oneDNN {}.{}.{}".format(*dnn[1]) if dnn else "no oneDNN"
+        library = "oneDNN {}.{}.{}".format(*dnn.version) if dnn else "no oneDNN"
+        if dnn and not dnn.serves(first.kind):
+            library += ", which was not built for OpenCL and goes unused"
         return (
             f"{len(self._devices)} x {first.name} ({first.kind}; {', '.join(features)}), "
             f"driver {first.driver_version}, {library}"
@@ -132,7 +142,7 @@ def unusable_intel_gpu() -> str | None:
 
 
 def capabilities(settings: Settings) -> Capabilities:
-    return Capabilities(libraries={"convolution": "oneDNN"})
+    return Capabilities(libraries={"convolution": "oneDNN"}, has_peer_access=False)
 
 
 open_driver = OpenClDriver

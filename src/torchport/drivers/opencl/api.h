@@ -24,6 +24,9 @@ enum : int {
   CL_QUEUE_PRIORITY_KHR = 0x1096,
   CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
   CL_PROFILING_COMMAND_END = 0x1283,
+  CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL = 0x4200,
+  CL_KERNEL_EXEC_INFO_INDIRECT_DEVICE_ACCESS_INTEL = 0x4201,
+  CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL = 0x4202,
 };
 
 void* clGetExtensionFunctionAddressForPlatform(void* platform, const char* name);
@@ -49,6 +52,7 @@ int clBuildProgram(void* program, unsigned count, void* const* devices, const ch
                    void* data);
 void* clCreateKernel(void* program, const char* name, int* status);
 int clSetKernelArg(void* kernel, unsigned index, size_t bytes, const void* value);
+int clSetKernelExecInfo(void* kernel, unsigned what, size_t bytes, const void* value);
 int clSetKernelArgSVMPointer(void* kernel, unsigned index, const void* pointer);
 int clEnqueueNDRangeKernel(void* queue, void* kernel, unsigned dimensions, const size_t* offset,
                            const size_t* global, const size_t* local, unsigned waits, void* const* wait_list,
@@ -62,6 +66,8 @@ void* clHostMemAllocINTEL(void* context, const uint64_t* properties, size_t byte
                           int* status);
 int clMemBlockingFreeINTEL(void* context, void* data);
 int clSetKernelArgMemPointerINTEL(void* kernel, unsigned index, const void* pointer);
+int clEnqueueMemFillINTEL(void* queue, void* to, const void* pattern, size_t pattern_bytes, size_t bytes,
+                          unsigned waits, void* const* wait_list, void** event);
 int clEnqueueMemcpyINTEL(void* queue, unsigned blocks, void* to, const void* from, size_t bytes,
                          unsigned waits, void* const* wait_list, void** event);
 

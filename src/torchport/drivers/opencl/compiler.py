@@ -57,6 +57,10 @@ class Compiler:
             return self._cached(kernel.name, self._prelude + cores.source(dtype) + kernel.source, flags, True)
         return self._cached(kernel.name, self._prelude + kernel.source, flags)
 
+    def binary_of(self, name: str, program: c_void_p) -> bytes:
+        """Of a program that was made from SPIR-V."""
+        return self._build(name, program, ["-cl-std=CL2.0", *self.flags])
+
     @functools.cached_property
     def tensor_cores(self) -> TensorCores | None:
         """The most that this release of the driver takes."""

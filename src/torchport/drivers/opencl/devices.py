@@ -85,6 +85,12 @@ class Device:
         return _INTEL_LANES if self.has("subgroups") and _INTEL_LANES in sizes else 0
 
     @property
+    def has_warps(self) -> bool:
+        """Sub-groups of 32, which shuffle and vote."""
+        sizes = memoryview(self._info(CL_DEVICE_SUB_GROUP_SIZES_INTEL)).cast("P")
+        return self.has("subgroups") and self.has("cl_khr_subgroup_ballot") and 32 in sizes
+
+    @property
     def ptx_generation(self) -> int:
         """NVIDIA's OpenCL has no sub-groups, but takes the instructions themselves."""
         usable = self.vendor == NVIDIA and "subgroups" not in self._switched_off

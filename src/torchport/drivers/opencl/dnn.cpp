@@ -182,8 +182,7 @@ class OneDnn {
   OneDnn(QueueOwner& driver, const std::string& path) : engines_(driver, path) {}
 
   std::unique_ptr<Routine> convolution(int device, const Convolution& problem) {
-    const bool built_for_gpus = dlsym(engines_.library, "dnnl_ocl_interop_engine_create");
-    if (!kDnnTypes.contains(problem.dtype) || (engines_.session.is_gpu && !built_for_gpus)) return nullptr;
+    if (!kDnnTypes.contains(problem.dtype)) return nullptr;
     std::lock_guard lock(engines_.mutex);
     auto routine = std::make_unique<OneDnnConvolution>(engines_, device, problem);
     return routine->is_taken() ? std::move(routine) : nullptr;

@@ -5,11 +5,13 @@
 
 #include "drivers/opencl/memory.h"
 #include "drivers/opencl/queues.h"
+#include "drivers/opencl/spirv.h"
 
 namespace tp::opencl {
 namespace {
 
 constexpr size_t kMaxStagedBytes = 64 << 10;  // a larger upload from pageable memory waits for the queue
+constexpr size_t kTransferBytes = 16 << 20;   // of a copy between cards, at a time
 
 // They come as options named "number DEVICE NAME" and "text DEVICE NAME".
 std::vector<Properties> read_properties(const Options& options, size_t devices) {
@@ -29,7 +31,10 @@ std::vector<Properties> read_properties(const Options& options, size_t devices) 
 class OpenClDriver final : public QueueOwner {
  public:
   explicit OpenClDriver(const Options& options)
-      : session_(options), memory_(session_), properties_(read_properties(options, device_count())) {
+      : session_(options),
+        memory_(session_),
+        spirv_(*this, session_, memory_, options),
+        properties_(read_properties(options, device_count())) {
     if (session_.devices.empty()) return;
     build_flags_ = options.at("flags");
     has_priorities_ = options.at("priorities") == "1";
@@ -42,19 +47,21 @@ class OpenClDriver final : public QueueOwner {
   Properties properties(int device) override { return properties_[device]; }
 
   void* allocate(int device, size_t bytes) override {
-    const int64_t largest = std::get<int64_t>(properties_[device].at("largest_allocation"));
-    return memory_.allocate(device, bytes, /*oversized=*/int64_t(bytes) >= largest);
+    return memory_.allocate(device, bytes, largest(device));
   }
   void release(int, void* data, size_t) override {
     for (CommandQueue* queue : all_queues()) queue->finish();  // another device may be copying from it
     memory_.release(data);
   }
-  void* allocate_pinned(size_t bytes) override { return memory_.allocate(Memory::kHost, bytes, false); }
+  void* allocate_pinned(size_t bytes) override { return memory_.allocate(Memory::kHost, bytes, largest(0)); }
   void release_pinned(void* data) override { release(Memory::kHost, data, 0); }
 
   void copy(Queue stream, void* to, const void* from, size_t bytes) override {
     if (!bytes || to == from) return;  // OpenCL refuses both
     CommandQueue& queue = queue_of(stream);
+    if (memory_.device_of(to, queue.device) != queue.device ||
+        memory_.device_of(from, queue.device) != queue.device)
+      return copy_through_host(queue, static_cast<char*>(to), static_cast<const char*>(from), bytes);
     const bool to_ours = memory_.owns(to), from_ours = memory_.owns(from);
     if (to_ours && !from_ours && bytes <= kMaxStagedBytes) {
       std::vector<char> staged(static_cast<const char*>(from), static_cast<const char*>(from) + bytes);
@@ -65,6 +72,7 @@ class OpenClDriver final : public QueueOwner {
       memory_.copy(queue.handle, /*blocks=*/!(to_ours && from_ours), to, from, bytes, nullptr);
     }
     queue.count_command();
+    if (!to_ours) spirv_.raise_fault();
   }
 
   void* create_queue(int device, int priority) override {
@@ -72,10 +80,11 @@ class OpenClDriver final : public QueueOwner {
     return queues_.emplace_back(new CommandQueue(session_, device, has_priorities_ && priority < 0));
   }
   bool query(Queue stream) override { return queue_of(stream).is_idle(); }
-  void synchronize(Queue stream) override { queue_of(stream).finish(); }
+  void synchronize(Queue stream) override { queue_of(stream).finish(), spirv_.raise_fault(); }
   void synchronize_device(int device) override {
     for (CommandQueue* queue : all_queues())
       if (queue->device == device) queue->finish();
+    spirv_.raise_fault();
   }
   void pause(Queue stream, int64_t nanoseconds) override {
     CommandQueue& queue = queue_of(stream);
@@ -106,6 +115,7 @@ class OpenClDriver final : public QueueOwner {
   }
   void synchronize_event(int, void* event) override {
     if (const SharedMarker marker = marker_of(event)) marker->wait();
+    spirv_.raise_fault();
   }
   double milliseconds_between(int, void* start, void* end) override {
     const SharedMarker first = marker_of(start), last = marker_of(end);
@@ -158,6 +168,24 @@ class OpenClDriver final : public QueueOwner {
     std::unordered_map<Nulls, void*> objects;
   };
 
+  size_t largest(int device) const { return std::get<int64_t>(properties_[device].at("largest_allocation")); }
+
+  // A queue cannot reach another card's memory. Each side gets a queue that nothing else is in.
+  void copy_through_host(CommandQueue& queue, char* to, const char* from, size_t bytes) {
+    queue.finish();
+    std::lock_guard lock(transfer_mutex_);
+    while (transfer_queues_.size() < session_.devices.size())
+      transfer_queues_.push_back(new CommandQueue(session_, transfer_queues_.size(), false));
+    void* reading = transfer_queues_[memory_.device_of(from, queue.device)]->handle;
+    void* writing = transfer_queues_[memory_.device_of(to, queue.device)]->handle;
+    std::vector<char> staged(std::min(bytes, kTransferBytes));
+    for (size_t done = 0; done < bytes; done += staged.size()) {
+      const size_t part = std::min(staged.size(), bytes - done);
+      memory_.copy(reading, /*blocks=*/true, staged.data(), from + done, part, nullptr);
+      memory_.copy(writing, /*blocks=*/true, to + done, staged.data(), part, nullptr);
+    }
+  }
+
   SharedMarker marker_of(void* event) {
     std::lock_guard lock(mutex_);
     return *static_cast<SharedMarker*>(event);
@@ -169,11 +197,12 @@ class OpenClDriver final : public QueueOwner {
 
   const Session session_;
   Memory memory_;
+  Spirv spirv_;
   const std::vector<Properties> properties_;
   std::string build_flags_;
   bool has_priorities_ = false;
-  std::mutex mutex_, launch_mutex_;
-  std::vector<CommandQueue*> queues_, default_queues_;
+  std::mutex mutex_, launch_mutex_, transfer_mutex_;
+  std::vector<CommandQueue*> queues_, default_queues_, transfer_queues_;
   Providers providers_;
 };
 

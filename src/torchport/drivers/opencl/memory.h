@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
 #include "drivers/opencl/session.h"
 
@@ -13,10 +14,10 @@ class Memory {
 
   explicit Memory(const Session& session) : session_(session) {}
 
-  // On a device, or pinned for kHost. Null if there is no room.
-  void* allocate(int device, size_t bytes, bool oversized) {
+  // On a device, or pinned for kHost. Null if there is no room. `largest` is OpenCL's limit on one block.
+  void* allocate(int device, size_t bytes, size_t largest) {
     // OpenCL promises no more than 128 bytes of alignment.
-    char* raw = static_cast<char*>(allocate_raw(device, bytes + kAlignment, oversized));
+    char* raw = static_cast<char*>(allocate_raw(device, bytes + kAlignment, bytes + kAlignment > largest));
     if (!raw) return nullptr;
     char* data = raw + -reinterpret_cast<uintptr_t>(raw) % kAlignment;
     std::lock_guard lock(mutex_);
@@ -36,10 +37,12 @@ class Memory {
       TRY(clSVMFree, session_.context, block.raw);
   }
 
-  bool owns(const void* address) {
-    std::lock_guard lock(mutex_);
-    const auto after = blocks_.upper_bound(address);
-    return after != blocks_.begin() && address < std::prev(after)->second.end;
+  bool owns(const void* address) { return find(address).has_value(); }
+
+  // `otherwise` for the host's memory.
+  int device_of(const void* address, int otherwise) {
+    const auto block = session_.devices.size() > 1 ? find(address) : std::nullopt;
+    return block && block->device != kHost ? block->device : otherwise;
   }
 
   void copy(void* queue, bool blocks, void* to, const void* from, size_t bytes, void** event) {
@@ -71,17 +74,24 @@ class Memory {
     int device;
   };
 
+  std::optional<Block> find(const void* address) {
+    std::lock_guard lock(mutex_);
+    const auto after = blocks_.upper_bound(address);
+    if (after == blocks_.begin() || address >= std::prev(after)->second.end) return std::nullopt;
+    return std::prev(after)->second;
+  }
+
   void* allocate_raw(int device, size_t bytes, bool oversized) {
     if (!session_.has_usm)
       return device == kHost ? std::malloc(bytes)
                              : TRY(clSVMAlloc, session_.context, CL_MEM_READ_WRITE, bytes, 0);
     int status;
     void* raw;
+    const uint64_t* properties = oversized && session_.is_gpu ? kAnySize : nullptr;
     if (device == kHost) {
-      raw = EXTENSION(clHostMemAllocINTEL)(session_.context, nullptr, bytes, 0, &status);
+      raw = EXTENSION(clHostMemAllocINTEL)(session_.context, properties, bytes, 0, &status);
     } else {  // oneDNN's CPU engine works on the memory of a CPU device, so that is shared
       const auto take = session_.is_gpu ? EXTENSION(clDeviceMemAllocINTEL) : EXTENSION(clSharedMemAllocINTEL);
-      const uint64_t* properties = oversized && session_.is_gpu ? kAnySize : nullptr;
       raw = take(session_.context, session_.devices[device], properties, bytes, 0, &status);
     }
     for (int full : {CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY,

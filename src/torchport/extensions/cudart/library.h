@@ -1,5 +1,6 @@
 // The library that is shipped beside each extension: CUDA's runtime API over Note [The bridge].
-// The files of this folder serve every driver. host/ adds the virtual GPU, and vendor/ a real one.
+// The files of this folder serve every driver. vendor/ adds a GPU that has a CUDA or HIP runtime. Without
+// one, own/ stands in for it, with host/ for the virtual GPU or opencl/ for an OpenCL device.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -51,7 +52,7 @@ int submit_work(tp::bridge::Work work, cudaStream_t stream, std::vector<Touch> t
 std::vector<Block> blocks_named_in(const void* arguments, size_t bytes);
 std::vector<Touch> possible_touches(const std::vector<Block>&);
 
-// Supplied by host/ or vendor/.
+// Supplied by the other folders.
 struct Rows {
   char* data;
   size_t pitch;

@@ -4,7 +4,8 @@ Headers do most of the work. What they cannot do is rewritten here, after macros
 launch or a declaration may be put together by macros in any way. No line moves, so errors and
 findings keep their places.
 
-`translated` holds the passes for targets that take HIP instead, and `ptx` serves both.
+`lower_for_clang` needs fewer of the same passes, and `spirv` goes on from clang's IR of its result.
+`translated` holds the passes for targets that take HIP instead, and `ptx` serves all.
 """
 
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 from torchport.extensions.lowering import kernels, launches, variables, warps
 from torchport.extensions.lowering.text import MARKS, Preprocessed
 from torchport.source.reading import SourceError
+
+_ATTRIBUTES = {"__tp_gbl__": "global", "__tp_dev__": "device", "__tp_shr__": "shared"}
 
 
 @dataclass(frozen=True)
@@ -32,3 +35,15 @@ def lower(preprocessed: str) -> Lowered:
     except SourceError as error:
         raise source.relocated(error) from None
     return Lowered(MARKS.sub("", source.render()), launched)
+
+
+def lower_for_clang(preprocessed: str) -> str:
+    """clang knows launches and the kinds of memory itself, by attributes."""
+    source = Preprocessed(preprocessed)
+    try:
+        source.analyse()
+        kernels.rewrite_for_clang(source)
+        variables.align_by_attribute(source)
+    except SourceError as error:
+        raise source.relocated(error) from None
+    return MARKS.sub(lambda mark: f"__attribute__(({_ATTRIBUTES[mark[0]]}))", source.render())

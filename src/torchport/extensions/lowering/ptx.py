@@ -18,14 +18,18 @@ class Refusal(NamedTuple):
     call: str
 
 
+def complaint(instruction: str) -> str:
+    return (
+        f"inline PTX ({instruction}) needs an NVIDIA GPU. "
+        "Use the intrinsic that does the same, or give it a plain branch under #ifdef __TORCHPORT__"
+    )
+
+
 def refusals(document: Document, place_of: Callable[[int], str]) -> Iterator[Refusal]:
     """`place_of` gives the user's file and line for an offset."""
     for assembly in foreign_assembly(document):
         if closing := document.brackets.partner.get(document.code.index("(", assembly.offset)):
             name = f"inline_PTX_{assembly.offset}"
-            message = (
-                f"{place_of(assembly.offset)}: inline PTX ({assembly.instruction}) needs an NVIDIA GPU. "
-                "Use the intrinsic that does the same, or give it a plain branch under #ifdef __TORCHPORT__"
-            )
+            message = f"{place_of(assembly.offset)}: {complaint(assembly.instruction)}"
             declaration = f"void {name}() __attribute__((error({literal(message)})));"
             yield Refusal(assembly, Span(assembly.offset, closing + 1), declaration, f"{name}()")

@@ -30,6 +30,16 @@ def rewrite(source: Preprocessed) -> None:
             _register(source, mark)
 
 
+def align_by_attribute(source: Preprocessed) -> None:
+    """For clang, in which `alignas` may not follow __shared__."""
+    document = source.document
+    for mark in document.find({"__shared__"}):
+        for word in _words(document, _statement_around(document, mark)):
+            if word.text == "alignas" and (arguments := document.call_arguments(word)):
+                source.replace(word, "__attribute__((aligned")
+                source.insert(arguments[-1].end, "))")
+
+
 def _statement_around(document: Document, word: Word) -> Span:
     code = document.statements
     start = word.start

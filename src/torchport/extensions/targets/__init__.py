@@ -6,10 +6,11 @@ from torchport.errors import TorchportError
 from torchport.extensions.targets.amd import Amd
 from torchport.extensions.targets.base import Target
 from torchport.extensions.targets.host import Host
+from torchport.extensions.targets.intel import Intel
 from torchport.extensions.targets.nvidia import Nvidia
 from torchport.settings import Settings
 
-TARGETS: tuple[type[Target], ...] = (Host, Nvidia, Amd)
+TARGETS: tuple[type[Target], ...] = (Host, Intel, Nvidia, Amd)
 BY_NAME = {target.name: target for target in TARGETS}
 BY_DRIVER = {target.driver: target for target in TARGETS}
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from torchport.extensions.headers import INCLUDE, put, torch_headers, write_for_cuda
+from torchport.extensions.headers import put, torch_headers, write_for_cuda
 from torchport.source.tables import names
 
 _ALIASES = {"cuda_runtime.h": "cuda_runtime_api.h driver_types.h host_defines.h vector_types.h mma.h"}
@@ -30,7 +30,7 @@ _MACROS = """#undef USE_ROCM
 
 
 def write_for_hip(include: Path, rocm_include: Path, version_number: int, lanes: int) -> None:
-    write_for_cuda(include, INCLUDE / "amd", _ALIASES, version_number)
+    write_for_cuda(include, ["amd"], _ALIASES, version_number)
     put(include / "torchport/lanes.h", f"#define TORCHPORT_LOGICAL_LANES {lanes}\n")
     table = names.Names((*names.RUNTIME_SETS, "blas", "headers"))
     pairs = ((name, in_hip) for name, in_hip in table.words.items() if in_hip and in_hip != name)

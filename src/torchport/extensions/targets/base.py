@@ -20,6 +20,11 @@ from torchport.toolchain import cxx
 from torchport.toolchain.packages import package_folder
 
 DEFAULT_CUDA_VERSION = "13.0"
+# In a compiler's errors.
+CUDA_NAME = re.compile(
+    r"['\u2018 ]((?:cuda[A-Z_]|cu[A-Z]|CU[a-z_]|cu(?:blas|dnn|fft|rand|sparse|solver)|nvrtc|nccl|tex\dD)"
+    r"[\w.]*)(?:['\u2019]|: No such)"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Target(ABC):
     kernels_take_lto: ClassVar[bool] = False  # only if the compiler of the host's code makes them too
     is_exported_at_start: ClassVar[bool] = False  # only if `for_driver` needs no device, and cannot fail
     compiles_hip: ClassVar[bool] = False  # whether extensions may have .hip files
-    cudart_folder: ClassVar[str] = "vendor"  # its half of cudart/
+    cudart_folders: ClassVar[tuple[str, ...]] = ("vendor",)  # its parts of cudart/
 
     torch_folder: str  # empty if PyTorch is not installed
     cuda_version: str
@@ -114,12 +119,11 @@ class Target(ABC):
         cxx.compile_for_user([*cxx.find_compiler(), *arguments, "-c", os.path.abspath(source), "-o", output])
         return []
 
-    def preprocessor_flags(self, home: Path, command: Command) -> list[str]:
-        """Those with which the host's compiler reads a .cu file as nvcc would."""
+    def preprocessor_flags(self, home: Path, command: Command, architecture: int = 900) -> list[str]:
+        """Those with which a compiler reads a .cu file as nvcc would. 0 stands for nvcc's host pass."""
         major, minor = self.cuda_version.split(".")
-        macros = (
-            "__CUDACC__ __NVCC__ __TORCHPORT__ __TORCHPORT_KERNELS__ __CUDA_ARCH__=900 __CUDA_ARCH_LIST__=900"
-        )
+        macros = "__CUDACC__ __NVCC__ __TORCHPORT__ __TORCHPORT_KERNELS__"
+        macros += f" __CUDA_ARCH__={architecture} __CUDA_ARCH_LIST__={architecture}" if architecture else ""
         macros += f" __CUDACC_VER_MAJOR__={major} __CUDACC_VER_MINOR__={minor} __CUDACC_VER_BUILD__=0"
         macros += " __CUDACC_EXTENDED_LAMBDA__ __CUDACC_RELAXED_CONSTEXPR__"
         overlay, include, rest = self.include_folders(home)
@@ -132,6 +136,18 @@ class Target(ABC):
             if found := sorted(Path(home).glob(f"{folder}/{name}*")):
                 return found[0]
         raise TorchportError(f"{home} has no {name}. Install the whole toolkit there.")
+
+
+def preprocess(flags: Sequence[str], source: str, run: Callable[[list[str], str], str]) -> str:
+    """`run` gives a compiler arguments and its input. A file in any encoding is read."""
+    from torchport.extensions.lowering.text import literal
+    from torchport.source import reading
+
+    text, encoding = reading.decode(source, reading.read_bytes(source))
+    path = os.path.abspath(source)
+    if encoding.codec == "utf-8":
+        return run([*flags, "-E", path], "")
+    return run([*flags, "-E", "-iquote", os.path.dirname(path), "-"], f"#line 1 {literal(path)}\n{text}")
 
 
 def is_hip(source: str) -> bool:

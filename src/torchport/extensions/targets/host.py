@@ -12,9 +12,9 @@ from typing import Self
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError
 from torchport.extensions.flags import Command
-from torchport.extensions.headers import INCLUDE, put, torch_headers, write_for_cuda
+from torchport.extensions.headers import INCLUDE, LACKING, put, torch_headers, write_for_cuda
 from torchport.extensions.resources import Resources
-from torchport.extensions.targets.base import Target, require_32_lanes
+from torchport.extensions.targets.base import CUDA_NAME, Target, preprocess, require_32_lanes
 from torchport.files import write_atomically
 from torchport.settings import Settings
 from torchport.toolchain import cache, cxx
@@ -26,16 +26,8 @@ _FOR_GCC = ("-fpermissive",)
 _FOR_CLANG = ("-Wno-c++11-narrowing", "-fdelayed-template-parsing")
 _MANY_LAUNCHES = 16
 _NEWER_CPU = {"avx2", "fma", "f16c", "bmi2"}
-_CUDA_NAME = re.compile(
-    r"['\u2018 ]((?:cuda[A-Z_]|cu[A-Z]|CU[a-z_]|cu(?:blas|dnn|fft|rand|sparse|solver)|nvrtc|nccl|tex\dD)"
-    r"[\w.]*)(?:['\u2019]|: No such)"
-)
 _UNIT = "namespace {{ const __tp::Unit __tp_unit = {{{}, __start_tp_variables, __stop_tp_variables}}; }}\n"
 
-_ALIASES = {
-    "torchport/lacking.h": "cublas.h cublas_api.h cublas_v2.h cublasLt.h cusparse.h cuda_fp8.h "
-    "library_types.h mma.h"
-}
 _SIGNS_OF_NVCC = ("__CUDACC__", "__NVCC__", "__CUDA_ARCH__", "__CUDA_ARCH_LIST__", "__CUDACC_VER_MAJOR__")
 _QUICKER_AS_DEVICE_CODE = ("/Half.h", "/BFloat16.h")  # they then convert by one instruction
 _THRUST_ON_CPU = "#define CCCL_DISABLE_NVTX\n#define CCCL_DISABLE_NVFP8_SUPPORT\n"
@@ -51,7 +43,7 @@ class Host(Target):
     can_approximate = False
     kernels_take_lto = True
     is_exported_at_start = True
-    cudart_folder = "host"
+    cudart_folders = ("own", "host")
 
     @classmethod
     def for_architecture(cls, architecture: str, lanes: int) -> Self:
@@ -73,7 +65,7 @@ class Host(Target):
 
     def write_headers(self, overlay: Path, include: Path) -> None:
         """One pass compiles host and device code, so libraries must not take it for nvcc's device pass."""
-        write_for_cuda(include, INCLUDE / "host", _ALIASES, self.version_number)
+        write_for_cuda(include, ["host"], LACKING, self.version_number)
         for name, text in torch_headers(self.torch_folder):
             is_shared = "/cuda/" not in name and not name.endswith(_QUICKER_AS_DEVICE_CODE)
             if is_shared and "__CUDA_ARCH__" in text:
@@ -91,8 +83,17 @@ class Host(Target):
 
         flags = _language_flags(command)
         lowered = lowering.lower(
-            _preprocess(
-                [*flags, *command.compiler, *self.preprocessor_flags(home, command)], command, source, output
+            preprocess(
+                [
+                    *flags,
+                    *command.compiler,
+                    *self.preprocessor_flags(home, command),
+                    *command.dependency_flags(output),
+                    "-x",
+                    "c++",
+                ],
+                source,
+                _run,
             )
         )
         text = os.fsencode(lowered.text)
@@ -166,18 +167,6 @@ def _cpu_flags() -> list[str]:
     )
 
 
-def _preprocess(flags: list[str], command: Command, source: str, output: str) -> str:
-    from torchport.extensions.lowering.text import literal
-    from torchport.source import reading
-
-    text, encoding = reading.decode(source, reading.read_bytes(source))
-    arguments = [*flags, *command.dependency_flags(output), "-E", "-x", "c++"]
-    if encoding.codec == "utf-8":
-        return _run([*arguments, os.path.abspath(source)])
-    folder = os.path.dirname(os.path.abspath(source))
-    return _run([*arguments, "-iquote", folder, "-"], f"#line 1 {literal(os.path.abspath(source))}\n{text}")
-
-
 def _run(arguments: list[str], source: str = "") -> str:
     return cxx.compile_for_user([*cxx.find_compiler(), *arguments], source, _hint)
 
@@ -190,7 +179,7 @@ def _hint(diagnostics: str) -> str:
         return (
             "the virtual GPU has no tensor cores. Give this code a plain branch under #ifdef __TORCHPORT__."
         )
-    if lacking := _CUDA_NAME.search(errors):
+    if lacking := CUDA_NAME.search(errors):
         return (
             f"if {lacking[1]} is CUDA's, the virtual GPU lacks it. Do without it under #ifdef __TORCHPORT__, "
             "or use a real GPU."

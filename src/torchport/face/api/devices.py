@@ -89,7 +89,8 @@ def install(native: Native, driver: Driver, memory_limit: int | None) -> None:
         maybeExchangeDevice=maybe_exchange_device,
         isInBadFork=native.in_bad_fork,
     )
-    provide_each_device_call(canDeviceAccessPeer=lambda index, peer: index != peer)
+    has_peers = driver.capabilities.has_peer_access
+    provide_each_device_call(canDeviceAccessPeer=lambda index, peer: has_peers and index != peer)
     replace(
         module,
         _exchange_device=exchange_device,

@@ -34,7 +34,9 @@ _DIGEST = "[0-9a-f]{24}"
 _FILES = {
     Kind.KERNEL: re.compile(rf"kernel-\w+-{_DIGEST}\.(?:so|bin)"),
     # Earlier releases left instrumented builds under the name "twin".
-    Kind.EXTENSION: re.compile(rf"cu-{_DIGEST}\.o|(?:instrumented|twin|libtorchport-\w+)-{_DIGEST}\.so"),
+    Kind.EXTENSION: re.compile(
+        rf"cu-{_DIGEST}\.(?:o|bin)|(?:instrumented|twin|libtorchport-\w+)-{_DIGEST}\.so"
+    ),
     Kind.RUNTIME: re.compile(rf"(?:shim|tie)-{_DIGEST}\.so"),
 }
 # Each with something that such a folder always has.

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "extensions/cudart/host/device.h"
+#include "extensions/cudart/own/device.h"
 
 namespace __tp {
 

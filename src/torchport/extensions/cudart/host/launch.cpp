@@ -9,51 +9,8 @@
 namespace __tp {
 namespace {
 
-std::string text_of(dim3 size) {
-  return "(" + std::to_string(size.x) + "," + std::to_string(size.y) + "," + std::to_string(size.z) + ")";
-}
-
 std::string name_of(const Site& site) {
   return std::string(site.name) + ", launched at " + site.file + ":" + std::to_string(site.line) + ", ";
-}
-
-bool fits(dim3 size, const int (&limits)[3]) {
-  return size.x - 1 < unsigned(limits[0]) && size.y - 1 < unsigned(limits[1]) &&
-         size.z - 1 < unsigned(limits[2]);
-}
-
-std::pair<cudaError_t, std::string> find_flaw(const Launch& launch, const Card& whole) {
-  const cudaDeviceProp& card = whole.properties;
-  const Shape& shape = launch.shape;
-  const auto limits_of = [](const int(&limits)[3]) { return text_of(dim3(limits[0], limits[1], limits[2])); };
-  if (!fits(shape.grid, card.maxGridSize))
-    return {cudaErrorInvalidConfiguration,
-            "has a grid of " + text_of(shape.grid) + ", not from (1,1,1) to " + limits_of(card.maxGridSize)};
-  const unsigned threads = shape.block.x * shape.block.y * shape.block.z;
-  if (!fits(shape.block, card.maxThreadsDim) || threads > unsigned(card.maxThreadsPerBlock))
-    return {cudaErrorInvalidConfiguration, "has blocks of " + text_of(shape.block) +
-                                               ". A block has from 1 to " +
-                                               std::to_string(card.maxThreadsPerBlock) + " threads, within " +
-                                               limits_of(card.maxThreadsDim)};
-  if (const uint64_t span =
-          std::max({uint64_t(shape.grid.x) * shape.block.x, uint64_t(shape.grid.y) * shape.block.y,
-                    uint64_t(shape.grid.z) * shape.block.z});
-      span > whole.max_threads_along_axis)
-    return {cudaErrorInvalidConfiguration, "has " + std::to_string(span) +
-                                               " threads along one axis of its grid, and this card takes " +
-                                               std::to_string(whole.max_threads_along_axis)};
-  if (shape.shared_bytes > card.sharedMemPerBlock && shape.shared_bytes > dynamic_shared_limit(launch.kernel))
-    return {cudaErrorInvalidValue,
-            "asks for " + std::to_string(shape.shared_bytes) + " bytes of shared memory. Its limit is " +
-                std::to_string(dynamic_shared_limit(launch.kernel)) +
-                ", which cudaFuncSetAttribute can raise to " + std::to_string(card.sharedMemPerBlockOptin)};
-  const uint64_t resident =
-      uint64_t(card.multiProcessorCount) *
-      std::min<unsigned>(card.maxBlocksPerMultiProcessor, card.maxThreadsPerMultiProcessor / threads);
-  if (shape.cooperative && uint64_t(shape.grid.x) * shape.grid.y * shape.grid.z > resident)
-    return {cudaErrorCooperativeLaunchTooLarge,
-            "has more than the " + std::to_string(resident) + " blocks that fit"};
-  return {};
 }
 
 std::mutex types_mutex;
@@ -98,7 +55,10 @@ cudaError_t submit(const Launch& launch) {
   tp::bridge::StreamInfo stream{};
   if (const int code = runtime().describe_stream(queue_of(launch.shape.stream), &stream))
     return refuse_launch(cudaError_t(code), runtime().last_message());
-  if (const auto [error, why] = find_flaw(launch, card(kernel->device)); error)
+  const Shape& shape = launch.shape;
+  if (const auto [error, why] = find_flaw(card(kernel->device), launch.kernel, shape.grid, shape.block,
+                                          shape.shared_bytes, shape.cooperative);
+      error)
     return refuse_launch(error, name_of(launch.site) + why);
   kernel->is_captured = stream.capture;
   if (stream.capture || runtime().is_checking()) {

@@ -1,6 +1,7 @@
 // CUDA's C-style complex numbers.
 #pragma once
 
+#include <cuda_runtime.h>
 #include <math.h>
 #include <vector_types.h>
 
@@ -19,6 +20,7 @@
     const T size = cuCabs##f(b);                                                                            \
     return cuCmul##f({a.x / size, a.y / size}, {b.x / size, -b.y / size});                                  \
   }
+__TP_BEGIN_ANYWHERE
 __TP_COMPLEX(cuFloatComplex, float2, float, f)
 __TP_COMPLEX(cuDoubleComplex, double2, double, )
 
@@ -26,3 +28,4 @@ typedef cuFloatComplex cuComplex;
 inline cuComplex make_cuComplex(float real, float imaginary) { return {real, imaginary}; }
 inline cuDoubleComplex cuComplexFloatToDouble(cuFloatComplex a) { return {a.x, a.y}; }
 inline cuFloatComplex cuComplexDoubleToFloat(cuDoubleComplex a) { return {float(a.x), float(a.y)}; }
+__TP_END_ANYWHERE

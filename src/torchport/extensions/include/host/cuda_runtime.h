@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <torchport/symbols.h>
 
 #define __CUDA_RUNTIME_H__
 
@@ -47,7 +48,8 @@ namespace __tp {
 // A variable is named by itself, never by its address: CUDA refuses that too.
 template <class T>
 char* inside(const T& symbol, size_t offset, size_t bytes) {
-  return offset + bytes <= sizeof(T) ? (char*)__builtin_addressof(symbol) + offset : nullptr;
+  char* const data = place_of((const void*)__builtin_addressof(symbol));
+  return data && offset + bytes <= sizeof(T) ? data + offset : nullptr;
 }
 }  // namespace __tp
 
@@ -79,7 +81,7 @@ cudaError_t cudaMemcpyToSymbol(const T* const&& address, const void*, size_t, si
     __TP_LACKING("name the variable itself, not its address");
 template <class T>
 cudaError_t cudaGetSymbolAddress(void** address, const T& symbol) {
-  return *address = __tp::inside(symbol, 0, 0), cudaSuccess;
+  return (*address = __tp::inside(symbol, 0, 0)) ? cudaSuccess : cudaErrorInvalidSymbol;
 }
 template <class T>
 cudaError_t cudaGetSymbolSize(size_t* bytes, const T&) {
@@ -130,9 +132,10 @@ cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel
 }
 
 #ifdef __TORCHPORT_KERNELS__
+#include <torchport/launch.h>
+// After it, as that has what a target puts in front of the C library.
 #include <torchport/atomics.h>
 #include <torchport/intrinsics.h>
-#include <torchport/launch.h>
 #include <torchport/logical_warp.h>
 #include <torchport/math.h>
 #endif

@@ -17,7 +17,18 @@
 #define __launch_bounds__(...)
 #endif
 
+#ifdef __TP_SPIRV  // clang compiles host and device code apart
+#define __host__ __attribute__((host))
+#define __TP_BEGIN_ANYWHERE _Pragma("clang force_cuda_host_device begin")
+#define __TP_END_ANYWHERE _Pragma("clang force_cuda_host_device end")
+#undef __managed__
+#define __managed__ _Pragma("GCC error \"OpenCL has no managed variables. Use cudaMallocManaged\"")
+#else
 #define __host__
+#define __TP_BEGIN_ANYWHERE
+#define __TP_END_ANYWHERE
+#endif
+
 #define __grid_constant__
 #define __device_builtin__
 #define __maxnreg__(count)

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <fenv.h>
+#include <torchport/arithmetic.h>
 #include <torchport/math.h>
 #include <torchport/threads.h>
 
 #include <limits>
 
+__TP_BEGIN_ANYWHERE
 namespace __tp {
 
 // A GPU's conversions saturate, and turn NaN into 0 (or, for 64 bits, into the top bit alone).
@@ -17,22 +19,6 @@ Integer saturate(Real x) {
   return x <= Real(Limits::min()) ? Limits::min() : x >= Real(Limits::max()) ? Limits::max() : Integer(x);
 }
 
-template <class T>
-__TP_INLINE T pinned_down(T value) {
-  asm volatile("" : "+m"(value) : : "memory");
-  return value;
-}
-
-// The operation is held between the two changes of mode, and kept out of any fused multiply-add.
-template <int kMode, class Result, class Operation, class... Operands>
-Result rounded(Operation operation, Operands... operands) {
-  if (kMode == FE_TONEAREST) return pinned_down<Result>(operation(operands...));
-  fesetround(kMode);
-  const Result result = pinned_down<Result>(operation(pinned_down(operands)...));
-  fesetround(FE_TONEAREST);
-  return result;
-}
-
 }  // namespace __tp
 
 #define __TP_EACH_ROUNDING(X, ...)            \
@@ -40,40 +26,40 @@ Result rounded(Operation operation, Operands... operands) {
   X(rz, FE_TOWARDZERO, trunc, __VA_ARGS__)    \
   X(ru, FE_UPWARD, ceil, __VA_ARGS__)         \
   X(rd, FE_DOWNWARD, floor, __VA_ARGS__)
-#define __TP_UNARY(suffix, mode, whole, name, Result, T, value)                 \
-  inline Result name##_##suffix(T x) {                                          \
-    return __tp::rounded<mode, Result>([](T x) -> Result { return value; }, x); \
+#define __TP_UNARY(suffix, mode, whole, name, Result, T, Kind, value)                       \
+  inline Result name##_##suffix(T x) {                                                      \
+    return __tp::rounded<mode, Result, __tp::Kind>([](T x) -> Result { return value; }, x); \
   }
-#define __TP_BINARY(suffix, mode, whole, name, T, op)                     \
-  inline T name##_##suffix(T a, T b) {                                    \
-    return __tp::rounded<mode, T>([](T a, T b) { return a op b; }, a, b); \
+#define __TP_BINARY(suffix, mode, whole, name, T, Kind, op)                           \
+  inline T name##_##suffix(T a, T b) {                                                \
+    return __tp::rounded<mode, T, __tp::Kind>([](T a, T b) { return a op b; }, a, b); \
   }
-#define __TP_FUSED(suffix, mode, whole, name, T)                                        \
-  inline T name##_##suffix(T a, T b, T c) {                                             \
-    return __tp::rounded<mode, T>([](T a, T b, T c) { return fma(a, b, c); }, a, b, c); \
+#define __TP_FUSED(suffix, mode, whole, name, T)                                                     \
+  inline T name##_##suffix(T a, T b, T c) {                                                          \
+    return __tp::rounded<mode, T, __tp::Fused>([](T a, T b, T c) { return fma(a, b, c); }, a, b, c); \
   }
 #define __TP_TO_INTEGER(suffix, mode, whole, name, Integer, T) \
   inline Integer name##_##suffix(T x) { return __tp::saturate<Integer>(whole(x)); }
 #define __TP_INTEGER_CONVERSIONS(T, name, Integer)                \
   __TP_EACH_ROUNDING(__TP_TO_INTEGER, __##T##2##name, Integer, T) \
-  __TP_EACH_ROUNDING(__TP_UNARY, __##name##2##T, T, Integer, x)
-#define __TP_ROUNDED_FUNCTIONS(T, letter)                         \
-  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##add, T, +)          \
-  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##sub, T, -)          \
-  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##mul, T, *)          \
-  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##div, T, /)          \
-  __TP_EACH_ROUNDING(__TP_UNARY, __##letter##rcp, T, T, 1 / x)    \
-  __TP_EACH_ROUNDING(__TP_UNARY, __##letter##sqrt, T, T, sqrt(x)) \
-  __TP_INTEGER_CONVERSIONS(T, int, int)                           \
-  __TP_INTEGER_CONVERSIONS(T, uint, unsigned)                     \
-  __TP_INTEGER_CONVERSIONS(T, ll, long long)                      \
+  __TP_EACH_ROUNDING(__TP_UNARY, __##name##2##T, T, Integer, Converted, x)
+#define __TP_ROUNDED_FUNCTIONS(T, letter)                                \
+  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##add, T, Sum, +)            \
+  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##sub, T, Difference, -)     \
+  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##mul, T, Product, *)        \
+  __TP_EACH_ROUNDING(__TP_BINARY, __##letter##div, T, Quotient, /)       \
+  __TP_EACH_ROUNDING(__TP_UNARY, __##letter##rcp, T, T, Quotient, 1 / x) \
+  __TP_EACH_ROUNDING(__TP_UNARY, __##letter##sqrt, T, T, Root, sqrt(x))  \
+  __TP_INTEGER_CONVERSIONS(T, int, int)                                  \
+  __TP_INTEGER_CONVERSIONS(T, uint, unsigned)                            \
+  __TP_INTEGER_CONVERSIONS(T, ll, long long)                             \
   __TP_INTEGER_CONVERSIONS(T, ull, unsigned long long)
 __TP_ROUNDED_FUNCTIONS(float, f)
 __TP_ROUNDED_FUNCTIONS(double, d)
 __TP_EACH_ROUNDING(__TP_FUSED, __fmaf, float)
 __TP_EACH_ROUNDING(__TP_FUSED, __fmaf_ieee, float)
 __TP_EACH_ROUNDING(__TP_FUSED, __fma, double)
-__TP_EACH_ROUNDING(__TP_UNARY, __double2float, float, double, x)
+__TP_EACH_ROUNDING(__TP_UNARY, __double2float, float, double, Converted, x)
 inline float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
 
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
@@ -110,9 +96,9 @@ inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
 inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
 inline int __mulhi(int a, int b) { return (long long)a * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline long long __mul64hi(long long a, long long b) { return (__int128)a * b >> 64; }
+inline long long __mul64hi(long long a, long long b) { return __tp::high_product(a, b); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
-  return (unsigned __int128)a * b >> 64;
+  return __tp::high_product(a, b);
 }
 inline int __hadd(int a, int b) { return ((long long)a + b) >> 1; }
 inline int __rhadd(int a, int b) { return ((long long)a + b + 1) >> 1; }
@@ -229,7 +215,7 @@ __TP_STORE(__stcg)
 __TP_STORE(__stcs)
 __TP_STORE(__stwt)
 
-inline long long clock64() { return __builtin_ia32_rdtsc(); }
 #if !__has_builtin(__builtin_assume)
 inline void __builtin_assume(bool) {}
 #endif
+__TP_END_ANYWHERE

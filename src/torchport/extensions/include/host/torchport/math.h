@@ -1,6 +1,7 @@
 // CUDA's mathematical functions beyond C's.
 #pragma once
 
+#include <host_defines.h>
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 #include <cmath>
 #include <new>
 
+__TP_BEGIN_ANYWHERE
 #define __TP_EXTREMES(Result, A, B)                                     \
   inline Result min(A a, B b) { return (Result)b < (Result)a ? b : a; } \
   inline Result max(A a, B b) { return (Result)b > (Result)a ? b : a; }
@@ -52,11 +54,12 @@ inline double erfcx(double x) {
 // By Newton's method on the logarithm, which converges from the right for every argument.
 inline double erfcinv(double y) {
   if (!(y > 0 && y < 2)) return y == 0 ? INFINITY : y == 2 ? -INFINITY : NAN;
-  if (y > 1) return -erfcinv(2 - y);
+  const double sign = y > 1 ? -1 : 1;
+  if (y > 1) y = 2 - y;
   double x = ::sqrt(-::log(y));
   for (int step = 0; step < 8; step++)
     x += (::log(erfcx(x)) - x * x - ::log(y)) * erfcx(x) * ::sqrt(M_PI) / 2;
-  return x;
+  return sign * x;
 }
 
 inline double erfinv(double y) {
@@ -91,8 +94,12 @@ __TP_REAL_FUNCTION(cyl_bessel_i1, copysign(std::cyl_bessel_i(1, fabs(x)), x))
 #if !__GLIBC_PREREQ(2, 41)
 inline double sinpi(double x) noexcept { return __tp::sinpi(x); }
 inline double cospi(double x) noexcept { return __tp::cospi(x); }
+#ifdef __TP_SPIRV  // OpenCL has them, with no need of float64
+extern "C" float sinpif(float) noexcept, cospif(float) noexcept;
+#else
 inline float sinpif(float x) noexcept { return sinpi(x); }
 inline float cospif(float x) noexcept { return cospi(x); }
+#endif
 #endif
 #if !__GLIBC_PREREQ(2, 42)
 inline double rsqrt(double x) noexcept { return 1 / sqrt(x); }
@@ -139,3 +146,4 @@ __TP_FAST void __sincosf(float x, float* sine, float* cosine) noexcept { sincosf
 inline float fdividef(float a, float b) { return a / b; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return x > 0 ? x < 1 ? x : 1 : 0; }
+__TP_END_ANYWHERE

@@ -22,8 +22,8 @@ struct __TP_T {
   volatile __TP_T& operator=(const volatile __TP_RAW& raw) volatile { return __x = raw.x, *this; }
 
 #if __TP_CONVERSIONS
-#define __TP_CONVERTS(Number)                                     \
-  __TP_T(Number value) : __x(__TP_FORMAT::from(double(value))) {} \
+#define __TP_CONVERTS(Number)                                           \
+  __TP_T(Number value) : __x(__TP_FORMAT::from(__tp::widest(value))) {} \
   __TP_T& operator=(Number value) { return *this = __TP_T(value); }
 #define __TP_BECOMES(Integer) \
   operator Integer() const { return __tp::saturate_narrow<Integer>(__TP_FORMAT::to_float(__x)); }
@@ -86,7 +86,7 @@ inline __TP_T __TP_NAMED(__ushort_as_, )(unsigned short bits) { return __TP_RAW{
     return __tp::saturate_narrow<Integer>(whole(__tp::wide(x)));  \
   }                                                               \
   inline __TP_T __TP_NAMED(__##name##2, suffix)(Integer x) {      \
-    return __TP_NARROW(__tp::Widest(x), __tp::rounding);          \
+    return __TP_NARROW(__tp::widest(x), __tp::rounding);          \
   }
 #define __TP_WITH_ROUNDING(suffix, rounding, whole)                                              \
   inline __TP_T __TP_NAMED(__float2, suffix)(float x) { return __TP_NARROW(x, __tp::rounding); } \
@@ -130,11 +130,11 @@ inline __TP_T2 __lowhigh2highlow(__TP_T2 x) { return {x.y, x.x}; }
     return __TP_NARROW(float(value));                          \
   }                                                            \
   inline __TP_T2 pair(__TP_T2 a, __TP_T2 b) { return {name(a.x, b.x), name(a.y, b.y)}; }
-#define __TP_THREE(name, pair, value)                                       \
-  inline __TP_T name(__TP_T a, __TP_T b, __TP_T c) {                        \
-    const double x = double(__tp::wide(a)) * __tp::wide(b) + __tp::wide(c); \
-    return __TP_NARROW(value);                                              \
-  }                                                                         \
+#define __TP_THREE(name, pair, value)                                        \
+  inline __TP_T name(__TP_T a, __TP_T b, __TP_T c) {                         \
+    const auto x = __tp::fused(__tp::wide(a), __tp::wide(b), __tp::wide(c)); \
+    return __TP_NARROW(value);                                               \
+  }                                                                          \
   inline __TP_T2 pair(__TP_T2 a, __TP_T2 b, __TP_T2 c) { return {name(a.x, b.x, c.x), name(a.y, b.y, c.y)}; }
 #define __TP_ARITHMETIC(name, op)                   \
   __TP_TWO(__h##name, __h##name##2, a op b)         \
@@ -152,7 +152,7 @@ __TP_TWO(__hmax_nan, __hmax2_nan, a != a || a > b ? a : b)
 __TP_TWO(__hmin_nan, __hmin2_nan, a != a || a < b ? a : b)
 __TP_THREE(__hfma, __hfma2, x)
 __TP_THREE(__hfma_sat, __hfma2_sat, __tp::unit_interval(x))
-__TP_THREE(__hfma_relu, __hfma2_relu, x < 0 ? 0.0 : x)
+__TP_THREE(__hfma_relu, __hfma2_relu, x < 0 ? 0 : x)
 __TP_ONE(__hneg, __hneg2, -x)
 __TP_ONE(__habs, __habs2, fabsf(x))
 __TP_MATH(ceil, ceilf(x))
@@ -201,23 +201,29 @@ inline int __hisinf(__TP_T x) { return __builtin_isinf_sign(__tp::wide(x)); }
   inline T& operator op##=(T & a, const T & b) { return a = function(a, b); }
 #define __TP_RELATION(T, op, function) \
   inline bool operator op(const T& a, const T& b) { return function(a, b); }
-#define __TP_OPERATORS(T, two, both, divide, one)                      \
-  __TP_OPERATOR(T, +, __hadd##two)                                     \
-  __TP_OPERATOR(T, -, __hsub##two)                                     \
-  __TP_OPERATOR(T, *, __hmul##two)                                     \
-  __TP_OPERATOR(T, /, divide)                                          \
-  __TP_RELATION(T, ==, __h##both##eq##two)                             \
-  __TP_RELATION(T, !=, __h##both##neu##two)                            \
-  __TP_RELATION(T, <, __h##both##lt##two)                              \
-  __TP_RELATION(T, <=, __h##both##le##two)                             \
-  __TP_RELATION(T, >, __h##both##gt##two)                              \
-  __TP_RELATION(T, >=, __h##both##ge##two)                             \
-  inline T operator+(const T& x) { return x; }                         \
-  inline T operator-(const T& x) { return __hneg##two(x); }            \
-  inline T& operator++(T& x) { return x += one; }                      \
-  inline T& operator--(T& x) { return x -= one; }                      \
-  inline T operator++(T& x, int) { return std::exchange(x, x + one); } \
-  inline T operator--(T& x, int) { return std::exchange(x, x - one); }
+#define __TP_OPERATORS(T, two, both, divide, one)           \
+  __TP_OPERATOR(T, +, __hadd##two)                          \
+  __TP_OPERATOR(T, -, __hsub##two)                          \
+  __TP_OPERATOR(T, *, __hmul##two)                          \
+  __TP_OPERATOR(T, /, divide)                               \
+  __TP_RELATION(T, ==, __h##both##eq##two)                  \
+  __TP_RELATION(T, !=, __h##both##neu##two)                 \
+  __TP_RELATION(T, <, __h##both##lt##two)                   \
+  __TP_RELATION(T, <=, __h##both##le##two)                  \
+  __TP_RELATION(T, >, __h##both##gt##two)                   \
+  __TP_RELATION(T, >=, __h##both##ge##two)                  \
+  inline T operator+(const T& x) { return x; }              \
+  inline T operator-(const T& x) { return __hneg##two(x); } \
+  inline T& operator++(T& x) { return x += one; }           \
+  inline T& operator--(T& x) { return x -= one; }           \
+  inline T operator++(T& x, int) {                          \
+    const T old = x;                                        \
+    return ++x, old;                                        \
+  }                                                         \
+  inline T operator--(T& x, int) {                          \
+    const T old = x;                                        \
+    return --x, old;                                        \
+  }
 #if __TP_SCALAR_OPERATORS
 __TP_OPERATORS(__TP_T, , , __hdiv, __TP_NARROW(1.f))
 #endif

@@ -1,12 +1,10 @@
 // Pinned and managed memory, callbacks and graphs.
-#include "extensions/cudart/library.h"
+#include "extensions/cudart/own/device.h"
 
 using namespace __tp;
 
 cudaError_t cudaMallocManaged(void** data, size_t bytes, unsigned) {
-  // The CPU may write it unseen.
-  const int code = runtime().synchronize_stream(nullptr);
-  return remember(code ? code : runtime().allocate(data, bytes, nullptr));
+  return remember(allocate_managed(data, bytes));
 }
 cudaError_t cudaMallocPitch(void** data, size_t* pitch, size_t width, size_t height) {
   *pitch = (width + 511) / 512 * 512;
@@ -44,11 +42,13 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  return remember(submit_work({"a host function"}, stream, {}, [=](cudaStream_t) { function(data); }));
+  return remember(submit_work({"a host function"}, stream, {},
+                              [=](cudaStream_t queue) { catch_up(queue), function(data); }));
 }
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned) {
-  return remember(
-      submit_work({"a callback"}, stream, {}, [=](cudaStream_t) { callback(stream, cudaSuccess, data); }));
+  return remember(submit_work({"a callback"}, stream, {}, [=](cudaStream_t queue) {
+    catch_up(queue), callback(stream, cudaSuccess, data);
+  }));
 }
 
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {

@@ -1,5 +1,5 @@
 // The calls that a real GPU's runtime answers by itself.
-#include "extensions/cudart/host/device.h"
+#include "extensions/cudart/own/device.h"
 
 #include <cstring>
 #include <map>
@@ -77,17 +77,8 @@ size_t dynamic_shared_limit(const void* kernel) {
   return raised == shared_limits.end() ? usual : std::max(usual, raised->second);
 }
 
-void copy_rows(Rows to, Rows from, size_t width, size_t height, cudaStream_t) {
-  for (size_t row = 0; row < height; row++)
-    std::memmove(to.data + row * to.pitch, from.data + row * from.pitch, width);
-}
-void fill_rows(Rows to, int value, size_t width, size_t height, cudaStream_t) {
-  for (size_t row = 0; row < height; row++) std::memset(to.data + row * to.pitch, value, width);
-}
-cudaError_t open_stream(cudaStream_t* stream, unsigned, int) { return *stream = nullptr, cudaSuccess; }
 cudaError_t close_stream(cudaStream_t) { return cudaSuccess; }  // tensors may still name it
 void select_device(int) {}
-cudaError_t free_foreign(void*) { return cudaErrorInvalidValue; }
 cudaError_t vendor_error(bool) { return cudaSuccess; }
 
 }  // namespace __tp
@@ -159,11 +150,12 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
-  *can = device != peer;
+  *can = device != peer && can_reach_peers();
   return remember(exists(device) && exists(peer) ? cudaSuccess : cudaErrorInvalidDevice);
 }
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
-  if (!exists(peer) || peer == current_device()) return remember(cudaErrorInvalidDevice);
+  if (!exists(peer) || peer == current_device() || !can_reach_peers())
+    return remember(cudaErrorInvalidDevice);
   std::lock_guard lock(state_mutex);
   return remember(peers.emplace(current_device(), peer).second ? cudaSuccess
                                                                : cudaErrorPeerAccessAlreadyEnabled);
