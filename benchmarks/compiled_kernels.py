@@ -131,8 +131,8 @@ CASES: dict[str, tuple[str, Callable[[], Case]]] = {
         "reflection_pad2d_backward",
         of(lambda x: F.pad(x.relu(), [1] * 4, "reflect"), 16, 64, 224, 224),
     ),
-    "bilinear": ("", resized("bilinear")),  # these are decomposed before Inductor sees them
-    "bicubic": ("", resized("bicubic")),
+    "bilinear": ("upsample_bilinear2d_backward", resized("bilinear")),
+    "bicubic": ("upsample_bicubic2d_backward", resized("bicubic")),
     "grid_sample": ("grid_sampler_2d", warp),
     "cumsum": ("cumsum", of(lambda x: x.exp().cumsum(-1), 4096, 8192, by_pixel=False, dtype=torch.float)),
 }
@@ -158,6 +158,8 @@ def measure(name: str, keeps: bool, compiles: bool = True) -> tuple[float, int]:
     for op in ops if keeps else ():
         kept.RULES[op] = lambda *arguments, **options: True
         kept.keep(op)
+    if keeps and names.startswith("upsample"):
+        kept.keep_backward_of_resizing(names.split("_")[1])
     torch.compiler.reset()
     function, inputs = make()
     compiled = torch.compile(function, fullgraph=True) if compiles else function
@@ -165,14 +167,20 @@ def measure(name: str, keeps: bool, compiles: bool = True) -> tuple[float, int]:
     return microseconds(lambda: torch.autograd.grad(compiled(*inputs), inputs, grad))
 
 
+def measure_adamw(keeps: bool, compiles: bool = True) -> tuple[float, int]:
+    """What would be kept is the kernel of `fused=True`."""
+    parameters = [weights(2048, 2048) for _ in range(12)]
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+    step = torch.optim.AdamW(parameters, fused=keeps or None).step
+    return microseconds(torch.compile(step) if compiles and not keeps else step)
+
+
 def main() -> None:
     torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
-    for name in sys.argv[1:] or CASES:
-        sides = {
-            "Inductor": measure(name, False),
-            "kept": measure(name, True),
-            "eager": measure(name, False, False),
-        }
+    for name in sys.argv[1:] or (*CASES, "adamw"):
+        run = measure_adamw if name == "adamw" else partial(measure, name)
+        sides = {"Inductor": run(False), "kept": run(True), "eager": run(False, False)}
         row = "".join(f"{side} {time:6.0f} µs in {count:2}   " for side, (time, count) in sides.items())
         print(f"{name:22}{row}{sides['Inductor'][0] / sides['kept'][0]:.2f}x", flush=True)
 

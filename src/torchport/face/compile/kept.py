@@ -13,7 +13,7 @@ from torch._inductor import decomposition, lowering
 from torch._inductor.virtualized import V
 
 from torchport.dispatch import naming
-from torchport.face.patching import get
+from torchport.face.patching import get, replace
 
 aten = torch.ops.aten
 Rule = Callable[..., bool]  # it gets the call's arguments, with fake tensors
@@ -54,6 +54,30 @@ def keep(op: Any) -> None:
         return call(*arguments, **options)
 
     lowering.lowerings[op] = lower_others
+
+
+def _keep_backward(op: Any) -> None:
+    """PyTorch decomposes it above autograd, so its backward would be an atomic addition for each tap."""
+    keys = torch._C.DispatchKey
+    own = keys.Autograd if op.has_kernel_for_dispatch_key(keys.CPU) else keys.CompositeImplicitAutograd
+
+    def choose(decompose: Callable[..., Any], x: Any, *arguments: object, **options: object) -> Any:
+        call = functools.partial(op._op_dk, own) if naming.is_on_device(x) and x.requires_grad else decompose
+        return call(x, *arguments, **options)
+
+    kernels = {
+        key: functools.partial(choose, kernel)
+        if key in (keys.Autograd, keys.CompositeImplicitAutograd)
+        else kernel
+        for key, kernel in op.py_kernels.items()
+    }
+    replace(op, py_kernels=kernels, _dispatch_cache={})
+
+
+def keep_backward_of_resizing(kinds: str = "linear1d bilinear2d bicubic2d trilinear3d") -> None:
+    for kind in kinds.split():
+        for overload in ("default", "vec"):
+            _keep_backward(getattr(getattr(aten, f"upsample_{kind}"), overload))
 
 
 def install(serves: Callable[[str], bool]) -> None:

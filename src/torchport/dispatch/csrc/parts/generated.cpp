@@ -124,6 +124,7 @@ TP_MODULE(generated) {
   module.def("launch", tp::launch_triton);
   module.def("new_buffer", tp::new_buffer);
   module.def("make_current", [](int device) { tp::driver().make_current(device); });
-  module.def("stream_handle",
-             [](int device) { return reinterpret_cast<uintptr_t>(tp::current_stream(device).queue.handle); });
+  module.def("stream_handle", [](int device) {
+    return uintptr_t(tp::current_stream(device < 0 ? tp::current_device() : device).queue.handle);
+  });
 }

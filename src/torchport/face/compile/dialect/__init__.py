@@ -47,24 +47,6 @@ def _is_ours(value: object) -> bool:
     return isinstance(value, ir.IRNode) and ir.get_device_type(value) == naming.device_type()
 
 
-def _keep_backward(op: Any) -> None:
-    """PyTorch decomposes it above autograd, so its backward would be an atomic addition for each tap."""
-    keys = torch._C.DispatchKey
-    own = keys.Autograd if op.has_kernel_for_dispatch_key(keys.CPU) else keys.CompositeImplicitAutograd
-
-    def choose(decompose: Callable[..., Any], x: Any, *arguments: object, **options: object) -> Any:
-        call = functools.partial(op._op_dk, own) if naming.is_on_device(x) and x.requires_grad else decompose
-        return call(x, *arguments, **options)
-
-    kernels = {
-        key: functools.partial(choose, kernel)
-        if key in (keys.Autograd, keys.CompositeImplicitAutograd)
-        else kernel
-        for key, kernel in op.py_kernels.items()
-    }
-    replace(op, py_kernels=kernels, _dispatch_cache={})
-
-
 def _count_in_logical_order() -> None:
     """Inductor reorders loops, and argmax over several would then count in the order of memory."""
 
@@ -107,9 +89,7 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
     # Inductor has a closed list of names here, and asks only whether it is Triton's.
     set_defaults(config, split_reductions=False, **{f"{naming.device_type()}_backend": "cpp"})
     _count_in_logical_order()
-    for name in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d"):
-        for overload in ("default", "vec"):
-            _keep_backward(getattr(getattr(aten, f"upsample_{name}"), overload))
+    kept.keep_backward_of_resizing()
     for op in _KEPT:
         kept.RULES[op] = lambda *arguments, **options: True
         kept.keep(op)
