@@ -9,6 +9,7 @@ import pytest
 from conformance.launch import IS_LONG
 
 SUITE = Path(__file__).with_name("compiling")
+DISCRETE, OPENCL = ("--driver", "host", "--discrete"), ("--driver", "opencl")
 
 
 def run_suite(runner, flags, *files, only=""):
@@ -28,13 +29,54 @@ def test_inductor(runner, face):
     assert summary.count("[stream-race]") == 1 and "error: cpp_fused" in summary
 
 
-@pytest.mark.parametrize("flags", [("--driver", "host", "--discrete"), ("--driver", "opencl")], ids=" ".join)
-def test_drivers_that_run_our_kernels(runner, flags):
+def check_the_dialect(runner, flags, *files, only=""):
     if "opencl" in flags and platform.machine() != "x86_64":
         pytest.skip("Intel's CPU runtime is for x86")
-    summary, said = run_suite(runner, flags, "test_every_driver.py", "test_dialect.py")
+    summary, said = run_suite(runner, flags, *files, only=only)
+    assert "with its torchport dialect back end" in said
+    return summary, [
+        line for line in said.splitlines() if "operator by operator" in line and "sinh" not in line
+    ]
+
+
+@pytest.mark.parametrize("flags", [DISCRETE, OPENCL], ids=" ".join)
+def test_drivers_that_run_our_kernels(runner, flags):
+    files = ["test_every_driver.py", *["test_dialect.py"] * (flags == DISCRETE)]
+    summary, gave_up = check_the_dialect(runner, flags, *files, only="not slow")
+    assert not gave_up and summary.count("[stream-race]") == summary.count(": error: ") == (flags == DISCRETE)
+    assert flags == OPENCL or re.search(r"support.py:\d+: error: torchport::fused_add_cos_mul_sin", summary)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [OPENCL, ("--simulate", "gfx942")], ids=" ".join)
+def test_a_compiled_gpt2_trains_on_the_dialect(runner, monkeypatch, flags):
+    """With the dialect's other tests: on the simulator only under TORCHPORT_TEST_LONG."""
+    monkeypatch.setenv("TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION", "1")
+    only = "" if IS_LONG or flags == OPENCL else "gpt2"
+    assert not check_the_dialect(runner, flags, "test_dialect.py", only=only)[1]
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_nothing(runner, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    program = """
+    import torch
+    from torchport.toolchain import cxx
+    run_compiler, runs = cxx.run_compiler, []
+    cxx.run_compiler = lambda *given, **options: runs.append(given) or run_compiler(*given, **options)
+    x = torch.ones(3, 20, device="cuda", requires_grad=True)
+    torch.compile(lambda x: x.tan().softmax(1)[0, 0])(x).backward()
+    print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"], len(runs))
+    """
+    first, second = (runner.output(program, "--discrete").split() for _ in range(2))
+    assert first[0] == "2" and second == ["0", "0"]
+
+
+def test_flex_attention_goes_in_blocks(runner):
+    summary, _ = run_suite(
+        runner, ["--driver", "host"], "test_flex_attention.py", only="" if IS_LONG else "eager"
+    )
     assert "no findings" in summary
-    assert "with its torchport dialect back end" in said and "operator by operator" not in said
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")

@@ -45,13 +45,20 @@ ON_THE_DEVICE = [
     "tests/workflows",
     "tests/compiling/test_every_driver.py::test_training_agrees_with_eager[reduce-overhead]",
     "tests/compiling/test_inductor.py::test_operators_are_fused_and_shapes_are_dynamic",
+    "tests/compiling/test_flex_attention.py::test_functions_with_tensors_on_grouped_heads[learnt-eager]",
+]
+IN_THE_DIALECT = [
+    *("--torchport", "--torchport-driver=host", "--torchport-discrete"),
+    "tests/compiling/test_dialect.py::test_a_chain_and_its_reductions_are_one_kernel",
+    "tests/compiling/test_dialect.py::test_gradients_that_would_need_atomics_come_from_our_kernels",
+    "tests/compiling/test_flex_attention.py::test_functions_with_tensors_on_grouped_heads[fixed-compiled]",
 ]
 # Each torchvision may have other schemas and other results than our kernels were written for.
 OF_TORCHVISION = [
     *("--torchport", "--torchport-driver=host", "--torchport-discrete"),
     "tests/workflows/test_torchvision.py",
 ]
-SHORT = {"Short run": [PROGRAMS, ON_THE_DEVICE, OF_TORCHVISION]}
+SHORT = {"Short run": [PROGRAMS, ON_THE_DEVICE, IN_THE_DIALECT, OF_TORCHVISION]}
 MODELS = ["tests/models/suite.py", "-k", "pretrained and checked"]
 REAL = {"Models": [MODELS], "torchsort": [["tests/extensions/packages/suite.py"]]}
 

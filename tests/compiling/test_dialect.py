@@ -1,15 +1,24 @@
 """Inductor's dialect back end, on a driver that runs our kernels. Each result is compared with the CPU's."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 from torch._inductor import metrics
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from compiling.support import DEVICE, GPU
+from compiling.support import DEVICE, GPU, wave
+from torchport.dispatch import planned
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def on_device(values):
@@ -68,7 +77,7 @@ def test_layouts_and_dtypes():
             (x.t() + y).contiguous(),
             F.pad(y, (3, 1)).half(),
             (counts // 3 % 5 > 1).any(1),
-            x.t().sin().argmax(),
+            x.t().abs().argmax(),
         )
 
     counts = torch.randint(-20, 20, (6, 33), dtype=torch.int16)
@@ -139,3 +148,107 @@ def test_gradients_that_would_need_atomics_come_from_our_kernels():
         for name in ("embedding_dense", "upsample_bicubic2d", "max_pool2d_with_indices")
     }
     assert kept <= {event.name for event in profile.events()}
+
+
+@pytest.fixture
+def small_card(monkeypatch):
+    """On which small tensors get the kernels of large ones."""
+    torch.zeros((), device=DEVICE)
+    target = planned.planner.target_of(0)
+    monkeypatch.setattr(target, "units", 1)
+    monkeypatch.setattr(target, "threads_per_unit", 256)
+    return target
+
+
+@pytest.mark.parametrize("is_wide", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_threads_that_take_several_runs(small_card, monkeypatch, is_wide):
+    def normalise(x, mean, spread):
+        return ((x - mean) / spread).relu(), x.flatten()[1:] * 2, x.flatten().view(3, -1).logsumexp(1)
+
+    if is_wide:
+        monkeypatch.setattr(small_card.tuning, "narrow_limit", 100)
+    agrees(normalise, torch.randn(2001 + 3 * is_wide, 24), torch.randn(24), torch.rand(24) + 1)
+
+
+@pytest.mark.slow
+def test_new_sizes_are_planned_without_python(monkeypatch):
+    def function(x):
+        return x.softmax(1).transpose(0, 1).contiguous(), x.var(0)
+
+    monkeypatch.setattr(planned, "_PLANS_WITHOUT_TEMPLATES", 0)
+    compiled, asked, plan_on = torch.compile(function, dynamic=True), [], planned.planner.plan_on
+    monkeypatch.setattr(planned.planner, "plan_on", lambda *given: asked.append(given[1]) or plan_on(*given))
+    for rows in range(41, 59, 2):
+        asked.clear()
+        agrees(function, torch.randn(rows, 100 + rows), compiled=compiled)
+    assert not [op for op in asked if op.startswith("torchport::fused")]
+
+
+@pytest.mark.xfail(raises=pytest.fail.Exception, reason="test_compile.py looks at its finding")
+def test_a_fused_kernel_races():
+    compiled, x = torch.compile(wave), torch.ones(5, device=DEVICE)
+    y = compiled(x)
+    with GPU.stream(GPU.Stream()):
+        compiled(y)  # reads too early
+    GPU.synchronize()
+
+
+def test_a_kernel_that_reads_half_a_tensor_does_not_race_with_the_other_half():
+    compiled, x = torch.compile(lambda x: x[:4] + 1), torch.ones(8, device=DEVICE)
+    GPU.synchronize()
+    x[4:].zero_()
+    with GPU.stream(GPU.Stream()):
+        y = compiled(x)
+    GPU.synchronize()
+    assert y.tolist() == [2] * 4
+
+
+def test_what_the_dialect_lacks_is_named_and_gone_around(monkeypatch, capsys):
+    monkeypatch.setattr("torchport.face.compile.dialect.recording.has_formula", lambda name: False)
+    with uncached():
+        agrees(torch.sinh, torch.randn(3))
+    assert "the dialect has no sinh), so graphs run operator by operator" in capsys.readouterr().err
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.inputs, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.rest = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+
+    def forward(self, x):
+        heads = self.inputs(self.norms[0](x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.output(F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2))
+        return x + self.rest(self.norms[1](x))
+
+
+class GPT2(nn.Module):
+    def __init__(self, words=50, length=16, width=32):
+        super().__init__()
+        self.words, self.places = nn.Embedding(words, width), nn.Embedding(length, width)
+        self.blocks = nn.Sequential(Block(width), Block(width), nn.LayerNorm(width))
+
+    def forward(self, tokens):
+        logits = self.blocks(self.words(tokens) + self.places.weight) @ self.words.weight.T / 4
+        return F.cross_entropy(logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten())
+
+
+@pytest.mark.slow
+def test_a_small_gpt2_trains():
+    def losses(model, loss, tokens):
+        optimizer, found = torch.optim.AdamW(model.parameters(), 1e-2, eps=1e-4), []
+        for _ in range(6):
+            optimizer.zero_grad()
+            found.append(loss(tokens))
+            found[-1].backward()
+            optimizer.step()
+        return torch.stack(found).detach().cpu()
+
+    torch.manual_seed(0)
+    model, tokens = GPT2(), torch.randint(50, (2, 16))
+    ours = copy.deepcopy(model).to(DEVICE)
+    with uncached():
+        actual = losses(ours, torch.compile(ours, fullgraph=True), tokens.to(DEVICE))
+    assert_close(actual, losses(model, model, tokens), atol=2e-3, rtol=2e-3)
+    assert actual[-1] < 0.6 * actual[0] and metrics.generated_kernel_count > 10

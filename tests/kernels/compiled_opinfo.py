@@ -5,6 +5,7 @@
 All samples of an operator go into one graph, every second one non-contiguous. A result passes if it agrees
 with the CPU's as in opinfo.py, or else with the device's own. A graph that runs operator by operator, because
 the back end failed, does not pass. Results that are random or undefined are compared by shape and dtype.
+An operator is skipped if none of its samples runs without torch.compile.
 """
 
 import argparse
@@ -35,6 +36,8 @@ def run(op, samples, device, gradients, wrap=lambda function: function, widen=Fa
             value = whole.to(device, copy=True).as_strided(
                 value.shape, value.stride(), value.storage_offset()
             )
+        elif torch.is_tensor(value) and value.layout != torch.strided:
+            value = value.to(device)
         else:
             value = laid_out(value, way, device)
         if torch.is_tensor(value) and value.is_floating_point():
@@ -64,9 +67,9 @@ def run(op, samples, device, gradients, wrap=lambda function: function, widen=Fa
     return tree_map(lambda each: each.detach() if torch.is_tensor(each) else each, results)
 
 
-def runs_eagerly(op, sample, gradients):
+def runs_eagerly(op, samples, device, gradients):
     try:
-        run(op, [sample], "cpu", gradients)
+        run(op, samples, device, gradients)
     except Exception:
         return False
     return True
@@ -76,8 +79,11 @@ def check(op, dtype, count, gradients):
     """ "fused", "not fused", "skipped", or what went wrong."""
     torch.manual_seed(0)
     samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 8 * count))
-    samples = [each for each in samples if runs_eagerly(op, each, gradients)]
-    if not (samples := samples[:: -max(1, len(samples) // count)][:count]):
+    samples = [each for each in samples if runs_eagerly(op, [each], "cpu", gradients)]
+    samples = samples[:: -max(1, len(samples) // count)][:count]
+    if not runs_eagerly(op, samples, "cpu", gradients):  # it takes only contiguous tensors
+        samples = samples[:1]
+    if not samples:
         return "skipped"
     torch._dynamo.reset()
     metrics.reset()
@@ -98,7 +104,8 @@ def check(op, dtype, count, gradients):
             if problem := difference(actual, eager, exact):
                 return problem
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
+        is_refused = not runs_eagerly(op, samples, "cuda", gradients)
+        return "skipped" if is_refused else f"{type(error).__name__}: {error}"
     return "fused" if metrics.generated_kernel_count else "not fused"
 
 

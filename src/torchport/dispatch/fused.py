@@ -11,12 +11,16 @@ from torchport.kernels.fusion.program import Program
 from torchport.kernels.registry import Entry
 from torchport.toolchain import cache
 
+_PLANNERS: dict[str, Callable[..., None]] = {
+    "loops": plan_program,
+}
+
 
 @functools.cache
-def define(part: Native, kinds: str, literal: tuple[Any, ...]) -> Callable[..., None]:
+def define(part: Native, planner: str, kinds: str, literal: tuple[Any, ...]) -> Callable[..., None]:
     """`part` is parts/fused.cpp, which explains `kinds`. Graphs with the same program share its plans."""
     program = Program.from_literal(literal)
     name, overload = f"torchport::{program.name}", cache.digest(kinds, repr(literal))
-    entry = Entry(functools.partial(plan_program, program), takes_cpu_scalars=True, moves_bits=True)
+    entry = Entry(functools.partial(_PLANNERS[planner], program), takes_cpu_scalars=True, moves_bits=True)
     planned.add(f"{name}.{overload}", entry)
     return functools.partial(part.launch, part.define(name, overload, kinds))

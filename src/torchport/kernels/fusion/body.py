@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torchport.kernels.dtypes import DType, cast
 from torchport.kernels.fusion.facts import REDUCTIONS, Access, Facts, takes_vectors
 from torchport.kernels.fusion.operations import Functions, literal
-from torchport.kernels.fusion.program import INDEX, PART, TRUE, Effect, Op, closure
+from torchport.kernels.fusion.program import INDEX, PART, TRUE, WRITES, Effect, Op, closure
 from torchport.kernels.plan import Plan
 from torchport.kernels.source import Writer
 from torchport.kernels.target import source_file
@@ -40,9 +40,10 @@ def provided(condition: str, statement: str) -> str:
 
 
 class Body:
-    def __init__(self, plan: Plan, facts: Facts, axis: int, width: int, threads: int) -> None:
+    def __init__(self, plan: Plan, facts: Facts, axis: int, width: int, writer: Writer) -> None:
         self.facts, self.axis, self.width = facts, axis, width
-        self.writer = Writer(plan, facts.program.name, source_file("fusion/support.inc"), threads)
+        self.writer = writer
+        writer.declare(source_file("fusion/support.inc"))
         self.lines: list[str] = []
         self.top = Scope(-1, ALWAYS, self.lines)
         self.top.values.update({PART: Text("part", "part"), TRUE: Text(ALWAYS, ALWAYS)})
@@ -52,7 +53,7 @@ class Body:
         self._functions = Functions(is_quick=any(dtype.size < 4 for dtype in reals))
         self._declared: set[str] = set()
         self._names = 0
-        written = {effect.target for effect in facts.program.effects if effect.code != "fault"}
+        written = {effect.target for effect in facts.program.effects if effect.code in WRITES}
         for position in sorted(written.union(op.detail for op in self._ops if op.code == "load")):
             self.writer.pointer(f"t{position}", facts.arguments[position], position in written)
         if any(effect.code == "fault" for effect in facts.program.effects):
@@ -64,7 +65,7 @@ class Body:
 
     def each(self, statement: str) -> str:
         """Runs it for each `i` of a run."""
-        return f"EACH({self.width}) {{ {statement} }}"
+        return f"RUN_OF({self.width}) {{ {statement} }}"
 
     def scope(self, axis: int, position: str, is_live: str, lines: list[str], outer: Scope) -> Scope:
         """A position that is not live must still be inside, so that loads need no condition."""
@@ -116,9 +117,13 @@ class Body:
             statement = self.each(statement)
         scope.lines.append(provided(all_of(scope.is_live, condition), statement))
 
-    def launch(self, groups: int, cooperates: bool = False) -> None:
+    def declare_functions(self) -> None:
+        """Once, after all statements are written."""
         for text in self._functions.declarations():
             self.writer.declare(text)
+
+    def launch(self, groups: int, cooperates: bool = False) -> None:
+        self.declare_functions()
         limit = self._plan.tuning.narrow_limit
         is_wide = any(bound > limit for bound in self.facts.bounds.values())
         self.writer.launch("\n".join(self.lines), groups, cooperates, reach=(limit + 1) * is_wide)
@@ -145,6 +150,8 @@ class Body:
         given = [scope.values[arg] for arg in op.args]
         if op.code == "constant":
             return self._stepping(literal(op.detail, op.dtype), 0)
+        if op.code == "given":
+            return self._stepping(op.detail, 0)
         if op.code in ("size", "number"):
             return self._stepping(self._parameter(op), 0)
         if op.code == "field":
@@ -192,7 +199,7 @@ class Body:
             seed, offset = (self._patterns[arg] for arg in op.args)
             if seed.step == 0 and offset.step == 1 and offset.alignment % 4 == 0:
                 draw = f"philox({given[0].first}, 0, (u32){given[1].first} / 4 + i)"
-                lines.append(f"Draw {name}[{self.width // 4}]; EACH({self.width // 4}) {name}[i] = {draw};")
+                lines.append(f"Draw {name}[{self.width // 4}]; RUN_OF({self.width // 4}) {name}[i] = {draw};")
                 return Text(f"below_one({name}[i / 4].at[i % 4])")
         return None
 

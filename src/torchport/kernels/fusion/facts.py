@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torchport.kernels.fusion.program import FOLDED, INDEX, KEPT, PART, Effect, Op, Program
+from torchport.kernels.fusion.program import FOLDED, INDEX, KEPT, PART, WRITES, Effect, Op, Program
 from torchport.kernels.tensors import VECTOR_BYTES, Tensor
 
 REDUCTIONS = "reduce", "merge"
@@ -49,7 +49,7 @@ class Facts:
             self.levels.append(max((self.levels[arg] for arg in op.args), default=0) + is_reduction)
         self.reductions = [number for number, op in enumerate(self.ops) if op.code in REDUCTIONS]
         loads = [op for op in self.ops if op.code == "load"]
-        writes = [effect for effect in program.effects if effect.code != "fault"]
+        writes = [effect for effect in program.effects if effect.code in WRITES]
         self.accesses = [Access(arguments[op.detail], *op.args) for op in loads]
         self.accesses += [Access(arguments[each.target], each.args[0], each.args[2]) for each in writes]
         touched = [op.detail for op in loads] + [each.target for each in writes]

@@ -5,6 +5,7 @@ from torchport.kernels.fusion.facts import Access, Facts
 from torchport.kernels.fusion.program import KEPT
 from torchport.kernels.fusion.widths import large_accesses, widest_run
 from torchport.kernels.plan import Plan
+from torchport.kernels.source import Writer
 from torchport.kernels.tensors import ceiling, power_of_two
 
 _MOST_ROUNDS = 4
@@ -31,15 +32,18 @@ def pointwise(plan: Plan, facts: Facts) -> None:
 
 def _in_a_line(plan: Plan, facts: Facts, accesses: list[Access], width: int) -> tuple[Body, list[Scope], int]:
     threads, runs = min(plan.tuning.vector_threads, plan.target.most_threads), facts.kept // width
-    moved = width * sum(access.tensor.dtype.size for access in accesses)
-    rounds = min(_MOST_ROUNDS, power_of_two(ceiling(plan.tuning.bytes_per_thread, max(moved, 1))))
-    while rounds > 1 and rounds * width * len(facts.ops) > _MOST_STATEMENTS:
+    moved, period = width * sum(access.tensor.dtype.size for access in accesses), _period(facts, width)
+    wanted = plan.tuning.bytes_per_thread * (1 if period is None else 2)
+    rounds = min(_MOST_ROUNDS, power_of_two(ceiling(wanted, max(moved, 1))))
+    while rounds > 1 and rounds * width * len(facts.ops) > _MOST_STATEMENTS * (1 if period is None else 2):
         rounds //= 2
-    if runs < rounds * plan.target.units * plan.target.threads_per_unit // 2:
+    if runs < rounds * plan.target.units * plan.target.threads_per_unit // 4:
         rounds = 1
-    body = Body(plan, facts, KEPT, width, threads)
-    is_exact = facts.is_constant(facts.program.kept) and not runs % (rounds * threads)
+    body = Body(plan, facts, KEPT, width, Writer(plan, facts.program.name, threads=threads))
     body.lines.append(f"const Index runs = {body.extent(facts.program.kept)} / {width};")
+    if rounds > 1 and period is not None:
+        return body, *_a_period_apart(body, rounds, period)
+    is_exact = facts.is_constant(facts.program.kept) and not runs % (rounds * threads)
     scopes = []
     for turn in range(rounds):
         run = f"run{turn}"
@@ -49,6 +53,42 @@ def _in_a_line(plan: Plan, facts: Facts, accesses: list[Access], width: int) -> 
         inside, is_live = (run, ALWAYS) if is_exact else (f"TP_MIN({run}, runs - 1)", f"{run} < runs")
         scopes.append(body.scope(KEPT, f"{inside} * {width}", is_live, body.lines, body.top))
     return body, scopes, ceiling(runs, rounds * threads)
+
+
+def _period(facts: Facts, width: int) -> int | None:
+    """The position within a short period, if several loads need nothing else, as a channel's statistics."""
+    indices = [access.index_value for access in facts.accesses]
+    for number, op in enumerate(facts.ops):
+        if op.code == "%" and op.args[0] == KEPT and indices.count(number) > 1 and not facts.axes[op.args[1]]:
+            is_known = facts.ops[op.args[1]].code in ("constant", "size")
+            if (
+                is_known
+                and not facts.known(op.args[1]) % width
+                and 0 < 64 * facts.known(op.args[1]) <= facts.kept
+            ):
+                return number
+    return None
+
+
+def _a_period_apart(body: Body, rounds: int, period: int) -> tuple[list[Scope], int]:
+    """A thread's runs lie at one place in the period, so the compiler loads and computes for that once."""
+    facts, width = body.facts, body.width
+    length = facts.known(facts.ops[period].args[1])
+    apart = ceiling(facts.kept, rounds * length) * (length // width)
+    body.writer.size("apart", apart)
+    body.lines.append(
+        "const Index run = (Index)TP_GROUP * TP_THREADS + TP_THREAD;\nif (run >= apart) return;"
+    )
+    scopes = []
+    for turn in range(rounds):
+        run = f"run + {turn} * apart"
+        scopes.append(
+            body.scope(KEPT, f"TP_MIN({run}, runs - 1) * {width}", f"{run} < runs", body.lines, body.top)
+        )
+    body.compute([period], scopes[:1])
+    for scope in scopes:
+        scope.values[period] = scopes[0].values[period]
+    return scopes, ceiling(apart, body.writer.threads)
 
 
 def _transposition(plan: Plan, facts: Facts, accesses: list[Access]) -> tuple[int | None, list[Access]]:
@@ -76,7 +116,10 @@ def _in_tiles(
     beside = min(8, max(1, _SECTOR_BYTES // (size * width)))  # threads that are neighbours in a line
     lines = min(32, threads // beside)
     step, rounds = threads // lines * width, 2 if width > 1 else _MOST_ROUNDS
-    body, length = Body(plan, facts, KEPT, width, threads), facts.known(line)
+    body, length = (
+        Body(plan, facts, KEPT, width, Writer(plan, facts.program.name, threads=threads)),
+        facts.known(line),
+    )
     tiles = ceiling(length, step * rounds)
     body.writer.divisor("tiles", tiles)
     body.writer.size("lines", ceiling(facts.kept, length))

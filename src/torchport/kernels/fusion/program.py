@@ -15,6 +15,7 @@ from torchport.kernels.fusion.operations import formula_of
 
 INDEX = DType("Index", "integer", 8, "Index")  # has 32 bits in a kernel whose indices all fit in them
 KEPT, FOLDED, PART, TRUE = range(4)  # the first values of every program
+WRITES = "store", "add"
 
 
 class Op(NamedTuple):
@@ -23,6 +24,7 @@ class Op(NamedTuple):
     | code                  | args                 | detail                                  |
     | constant              |                      | an int, or the text of a float          |
     | size, number          |                      | the position of the call's argument     |
+    | given                 |                      | the name of a variable of the kernel    |
     | + * // % min max      | two indices          |                                         |
     | index                 | an integer, its end  |                                         |
     | load                  | an index, a mask     | the position of the tensor              |
@@ -45,8 +47,16 @@ class Op(NamedTuple):
 
 
 class Effect(NamedTuple):
-    code: str  # "store" or "add", of an index, a value and a mask; or "fault", of an index, a size and a mask
-    target: Any  # the position of the tensor, or the kind of fault
+    """What a program leaves behind.
+
+    | code       | target                                | args                         |
+    | store, add | the position of the tensor            | an index, a value and a mask |
+    | fault      | the kind of fault                     | an index, a size and a mask  |
+    | result     | the function whose result this is     | the value, between two TRUEs |
+    """
+
+    code: str
+    target: Any
     args: tuple[int, int, int]
     per_element: bool  # else it happens once for each row
 

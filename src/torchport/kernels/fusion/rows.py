@@ -13,6 +13,7 @@ from torchport.kernels.fusion.operations import fold_of
 from torchport.kernels.fusion.program import FOLDED, KEPT
 from torchport.kernels.fusion.widths import large_accesses, widest_run
 from torchport.kernels.plan import Plan
+from torchport.kernels.source import Writer
 from torchport.kernels.tensors import ceiling, power_of_two
 
 _LEAST_STEPS_OF_A_PART = 8  # for each thread; with fewer, the second launch costs more than it gains
@@ -54,10 +55,12 @@ def spread_of(plan: Plan, facts: Facts, is_final: bool = False) -> Spread:
         shared = sum(fold_of(*kind).size for kind in kinds)
         while width > 1 and width * threads * shared > min(plan.target.shared_bytes, 32 << 10):
             width //= 2
-        runs, rounds = facts.kept // width, rounds if len(accesses) <= 2 else rounds // 2
+        runs, rounds = facts.kept // width, rounds if len(accesses) <= 2 or is_final else rounds // 2
         if facts.folded <= _SHORT_ROW or runs >= plan.target.units * plan.target.threads_per_unit // 2:
             return Spread(KEPT, width, 1, threads, rounds)
-        across = min(8 if is_final and runs < plan.target.units * 64 else 32, threads)
+        # Narrow groups make more blocks, so fewer parts have to be merged.
+        is_narrow = runs < plan.target.units * 64 if is_final else width >= 4 and runs < 512
+        across = min(8 if is_narrow else 32, threads)
         across = operator.index(power_of_two(runs)) if runs < across else across
         return Spread(KEPT, width, threads // across, across, rounds)
 
@@ -80,14 +83,16 @@ def useful_parts(plan: Plan, facts: Facts, spread: Spread) -> int:
     blocks, units = spread.blocks(facts), plan.target.units
     if spread.holds or (facts.sweeps > 1 and spread.axis == FOLDED and 2 * blocks > units):
         return 1
-    wanted = units * plan.tuning.groups_per_unit // blocks
+    # Folds of columns take more registers, and leave more to merge.
+    wanted = units * plan.tuning.groups_per_unit // (2 if spread.axis == KEPT else 1) // blocks
     return max(1, min(wanted, spread.steps(facts) // (spread.along * _LEAST_STEPS_OF_A_PART)))
 
 
 class Rows:
     def __init__(self, plan: Plan, facts: Facts, spread: Spread) -> None:
         self._facts, self._spread = facts, spread
-        self._body = Body(plan, facts, spread.axis, spread.width, spread.along * spread.across)
+        writer = Writer(plan, facts.program.name, threads=spread.along * spread.across)
+        self._body = Body(plan, facts, spread.axis, spread.width, writer)
         self._own = spread.width if spread.axis == KEPT else 1  # the rows of a thread
         self._step = spread.width if spread.axis == FOLDED else 1
         self._shared: list[str] = []  # the folds whose arrays are in use
@@ -152,7 +157,7 @@ class Rows:
         ]
         for number, sums in reductions.items():
             kind = self._declare(number)
-            body.lines.append(f"{kind} {sums}[{self._own}]; EACH({self._own}) {sums}[i] = {kind}_start();")
+            body.lines.append(f"{kind} {sums}[{self._own}]; RUN_OF({self._own}) {sums}[i] = {kind}_start();")
         loop: list[str] = []
         scopes = held or self._runs(row, "turn", loop)
         roots = [
@@ -196,7 +201,7 @@ class Rows:
         op, kind, spread, lines = self._facts.ops[number], self._kind(number), self._spread, self._body.lines
         own, shared = self._own, f"shared_{kind}"
         if op.code == "reduce" and (seal := fold_of(op.detail, op.dtype).seal):
-            lines.append(f"EACH({own}) {{ {kind} a = {sums}[i]; {seal} {sums}[i] = a; }}")
+            lines.append(f"RUN_OF({own}) {{ {kind} a = {sums}[i]; {seal} {sums}[i] = a; }}")
         if spread.along == 1:
             return
         if kind in self._shared:
@@ -209,7 +214,7 @@ class Rows:
             lines.append(f"{sums}[0] = {kind}_across({sums}[0], {shared});")
             return
         results = spread.across * own
-        lines.append(f"""EACH({own}) {shared}[(lane * {own} + i) * {spread.across} + column] = {sums}[i];
+        lines.append(f"""RUN_OF({own}) {shared}[(lane * {own} + i) * {spread.across} + column] = {sums}[i];
 TP_BARRIER;
 for (int result = TP_THREAD; result < {results}; result += TP_THREADS) {{
 {kind} a = {shared}[result];
@@ -217,4 +222,4 @@ for (int i = 1; i < {spread.along}; i++) a = {kind}_combine(a, {shared}[i * {res
 {shared}[result] = a;
 }}
 TP_BARRIER;
-EACH({own}) {sums}[i] = {shared}[i * {spread.across} + column];""")
+RUN_OF({own}) {sums}[i] = {shared}[i * {spread.across} + column];""")

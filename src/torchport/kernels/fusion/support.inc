@@ -1,4 +1,4 @@
-#define EACH(count) TP_UNROLL for (int i = 0; i < (count); i++)
+#define RUN_OF(count) TP_UNROLL for (int i = 0; i < (count); i++)
 #ifdef TP_WIDE
 typedef u64 Count;
 #else

@@ -16,11 +16,13 @@ from torch._inductor.codegen import common
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.scheduler import Scheduler
 from torch._inductor.virtualized import V, ops
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torchport.dispatch import fused, naming, planned
 from torchport.dispatch.shim import Native
 from torchport.face.compile import kept
-from torchport.face.compile.dialect.scheduling import DEFINE, Scheduling
+from torchport.face.compile.dialect.calls import DEFINE
+from torchport.face.compile.dialect.scheduling import Scheduling
 from torchport.face.compile.paths import set_defaults
 from torchport.face.patching import add, replace, wrap
 from torchport.kernels import fusion
@@ -83,7 +85,7 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
 
     common.init_backend_registration()
     common.register_backend_for_device(naming.device_type(), Scheduling, PythonWrapperCodegen)
-    add(torch._C, **{DEFINE: lambda kinds, program: fused.define(parts()[0], kinds, program)})
+    add(torch._C, **{DEFINE: lambda *definition: fused.define(parts()[0], *definition)})
     empty = {f"_empty_strided_{naming.device_type()}": lambda *layout: parts()[1].new_buffer(*layout)}
     replace(torch._C._dynamo.guards, **empty)
     # Inductor has a closed list of names here, and asks only whether it is Triton's.
@@ -93,3 +95,8 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
     for op in _KEPT:
         kept.RULES[op] = lambda *arguments, **options: True
         kept.keep(op)
+    # Inductor takes the mean of nothing for 0.
+    kept.RULES[aten.var_mean.correction] = lambda x, *arguments, **options: statically_known_true(
+        x.numel() == 0
+    )
+    kept.keep(aten.var_mean.correction)

@@ -1,13 +1,13 @@
 """Running the bodies of Inductor's loops, with a handler that writes them down as a fused program."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-from torch._inductor.virtualized import V
+from torch._inductor.virtualized import OpsValue, V
 
 from torchport.dispatch import naming
 from torchport.face.compile.dialect.indices import Expr, Indices, UnsupportedError, are_equal
@@ -123,13 +123,13 @@ class Recorder:
             self.builder.apply("truediv", *(self.builder.cast(x, DOUBLE) for x in self._operands(a, b)))
         )
 
-    def masked(self, mask: _Value, body: Callable[[], _Value], other: float) -> _Value:
+    def masked(self, mask: _Value, body: Callable[[], _Value | None], other: float) -> _Value | None:
         builder, outer = self.builder, self._mask
         condition = builder.cast(*self._operands(mask), BOOL)
         self._mask = builder.both(outer, condition)
         result = body()
         self._mask = outer
-        return result and _Value(builder.where(condition, *self._operands(result, other)))
+        return None if result is None else _Value(builder.where(condition, *self._operands(result, other)))
 
     def indirect_indexing(self, x: _Value, size: Expr, check: bool = True, wrap_neg: bool = True) -> Expr:
         builder, size = self.builder, self._simplified(size)
@@ -210,6 +210,7 @@ class Recorder:
 
     def _operands(self, *operands: Any) -> list[int]:
         """A Python number takes the dtype of the values beside it, if that is of its kind or above."""
+        operands = tuple(each.value if isinstance(each, OpsValue) else each for each in operands)
         beside = [operand.number for operand in operands if isinstance(operand, _Value)]
 
         def number(given: Any) -> int:
@@ -240,11 +241,15 @@ class Recorder:
             raise UnsupportedError("a fused kernel would read a tensor that is on the CPU")
         return True
 
-    def _mask_for(self, name: str, index: Expr, writes: bool) -> int:
+    def _guard(self, index: Expr) -> int:
         mask = self.builder.both(self._mask, self._checked)
         for symbol, is_inside in self._guards.items():
             if symbol in index.free_symbols:
                 mask = self.builder.both(mask, is_inside)
+        return mask
+
+    def _mask_for(self, name: str, index: Expr, writes: bool) -> int:
+        mask = self._guard(index)
         count, buffer = self.indices.count_of(index), V.graph.try_get_buffer(self._real(name))
         if mask == TRUE and count is not None and buffer is not None and are_equal(count, buffer.get_numel()):
             self.whole.add((name, writes))
@@ -277,3 +282,30 @@ class Recorder:
             effect := Effect("fault", kind, (index, size, fails), self._per_element)
         ) not in self.builder.effects:
             self.builder.effects.append(effect)
+
+
+class FunctionRecorder(Recorder):
+    """For functions that another kernel calls. The buffers `given` stand for their arguments."""
+
+    def __init__(self, given: Mapping[str, DType]) -> None:
+        super().__init__(None, sympy.S.One, sympy.S.One)
+        self._given = given
+
+    def record(self, name: str, result: Any, dtype: DType) -> None:
+        """`result` is a tensor of Inductor's, with no dimensions."""
+        earlier = len(self.builder.effects)
+        with V.set_ops_handler(self):
+            value = self.builder.cast(*self._operands(result.make_loader()([])), dtype)
+        faults = self.builder.effects[earlier:]
+        self.builder.effects[earlier:] = [each._replace(target=(name, each.target)) for each in faults]
+        self.builder.effects.append(Effect("result", name, (TRUE, value, TRUE), False))
+
+    def load(self, name: str, index: Expr) -> _Value:
+        if name in self._given:
+            return _Value(self.builder.add("given", self._given[name], detail=name))
+        dtype, index = dtype_of(V.graph.get_dtype(name)), self._simplified(index)
+        if self._is_on_cpu(name):
+            return _Value(self.builder.add("number", dtype, detail=name))
+        return _Value(
+            self.builder.add("load", dtype, self.indices.index(index), self._guard(index), detail=name)
+        )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch._inductor.codegen.common import BackendFeature, Kernel, OpOverrides
 from torch._inductor.scheduler import BaseScheduling, FusedSchedulerNode
@@ -11,12 +10,11 @@ from torch._inductor.utils import get_fused_kernel_name, sympy_product
 from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
-from torchport.dispatch import planned
+from torchport.face.compile.dialect.calls import Arguments
 from torchport.face.compile.dialect.indices import Expr, UnsupportedError, are_equal, split_sizes
 from torchport.face.compile.dialect.recording import Recorder
-from torchport.kernels.fusion.program import FOLDED, KEPT, Program
+from torchport.kernels.fusion.program import FOLDED, KEPT, WRITES, Program
 
-DEFINE = "_torchport_fused"  # in torch._C, as generated code has `torch` at hand wherever it stands
 _MOST_BUFFERS = 48  # OpenCL promises 1,024 bytes of parameters
 _LONGEST_NAME = 80
 _FEATURES = "INPLACE_BUFFERS REDUCE_TO_SINGLE_ELEMENT MASKED_SCATTER_WITH_INDEX INDIRECT_INDEXING"
@@ -71,7 +69,9 @@ class Scheduling(BaseScheduling):
         V.graph.removed_buffers |= buffers.removed_buffers
         V.graph.inplaced_to_remove |= buffers.inplaced_to_remove
         name = get_fused_kernel_name(nodes, "original_aten")[:_LONGEST_NAME].rstrip("_")
-        _write_call(*_finish(recorder, buffers, name, kept, folded), node.get_device())
+        program, arguments = _finish(recorder, buffers, name, kept, folded)
+        if program.effects:
+            arguments.write_call("loops", program, node.get_device())
         self.scheduler.free_buffers()
 
     def codegen_sync(self) -> None:
@@ -98,60 +98,18 @@ def _record(recorder: Recorder, node: Any, kept: Expr, folded: Expr) -> None:
 
 def _finish(
     recorder: Recorder, buffers: Any, name: str, kept: Expr, folded: Expr
-) -> tuple[Program, str, list[str]]:
-    """The program, with positions in the place of names; and the kinds and the texts of its arguments."""
-    builder, wrapper = recorder.builder, V.graph.wrapper_code
-    gone = buffers.removed_buffers | buffers.inplaced_to_remove
+) -> tuple[Program, Arguments]:
+    builder, gone = recorder.builder, buffers.removed_buffers | buffers.inplaced_to_remove
     builder.effects = [effect for effect in builder.effects if effect.target not in gone]
-    program = builder.finish(name, recorder.indices.index(kept), recorder.indices.index(folded))
     formals, actuals, *_ = buffers.args.python_argdefs()
     tensors = {formal.name: actual for formal, actual in zip(formals, actuals, strict=True)}
-    scalars = {key: expr for expr, key in recorder.scalars.items()}
-    arguments: dict[tuple[str, str], int] = {}
-
-    def position(key: str, kind: str) -> int:
-        if key not in scalars:
-            return arguments.setdefault(("t", tensors[recorder.pointers[key]]), len(arguments))
-        for symbol in sorted(scalars[key].free_symbols, key=str):
-            wrapper.ensure_size_computed(symbol)
-        text = wrapper.codegen_sizevar(scalars[key])
-        is_whole = kind == "f" or (not scalars[key].atoms(sympy.Float, sympy.Pow) and scalars[key].is_integer)
-        return arguments.setdefault((kind, text if is_whole else f"int({text})"), len(arguments))
-
-    kinds = {"load": "t", "size": "i", "number": "f"}
-    ops = [
-        op._replace(detail=position(op.detail, kinds[op.code])) if op.code in kinds else op
-        for op in program.ops
-    ]
-    effects = [
-        each if each.code == "fault" else each._replace(target=position(each.target, "t"))
-        for each in program.effects
-    ]
-    written = {each.target for each in effects if each.code != "fault"}
-    touched = written.union(op.detail for op in ops if op.code == "load")
+    arguments = Arguments()
+    program = builder.finish(name, recorder.indices.index(kept), recorder.indices.index(folded))
+    program = arguments.bind(program, recorder.scalars, lambda buffer: tensors[recorder.pointers[buffer]])
+    written = {each.target for each in program.effects if each.code in WRITES}
+    touched = written.union(op.detail for op in program.ops if op.code == "load")
     for buffer, writes in recorder.whole:
-        place = arguments.get(("t", tensors.get(recorder.pointers[buffer], "")))
+        place = arguments.find(tensors.get(recorder.pointers[buffer]))
         if buffer not in gone and writes == (place in written):
             touched.discard(place)
-    program = program._replace(ops=ops, effects=effects, partly_touched=tuple(sorted(touched)))
-    return program, "".join(kind for kind, _ in arguments), [text for _, text in arguments]
-
-
-def _write_call(program: Program, kinds: str, arguments: list[str], device: torch.device) -> None:
-    if not program.effects:
-        return
-    if (
-        any(op.dtype.value == "double" for op in program.ops)
-        and not planned.planner.target_of(device.index).has_double
-    ):
-        raise UnsupportedError("the device has no float64")
-    wrapper = V.graph.wrapper_code
-    # Layers that are alike give one program, though Inductor may name it after other operators.
-    key = kinds + program._replace(name="").as_literal()
-    if key not in wrapper.src_to_kernel:
-        wrapper.src_to_kernel[key] = name = f"{program.name}_{wrapper.next_kernel_suffix()}"
-        wrapper.define_kernel(name, f"torch._C.{DEFINE}({kinds!r}, {program.as_literal()})", gpu=False)
-    # For the CPU the call is a plain one.
-    wrapper.generate_kernel_call(
-        wrapper.src_to_kernel[key], arguments, triton=False, device=torch.device("cpu")
-    )
+    return program._replace(partly_touched=tuple(sorted(touched))), arguments
