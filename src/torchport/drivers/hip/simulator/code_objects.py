@@ -74,7 +74,8 @@ def _decompressed(address: int) -> bytes:
 
 
 def _processor(target: str) -> str:
-    return target.rpartition("--")[2].partition(":")[0]
+    """The newest LLVM writes out the triple's empty environment."""
+    return target.replace("-amdhsa-unknown-", "-amdhsa--").rpartition("--")[2].partition(":")[0]
 
 
 def _other_architecture(found: list[str], architecture: Architecture) -> str:
