@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from torchport.kernels.dtypes import DType
+from torchport.kernels.dtypes import FLOAT, DType
 
 
 class Switches(NamedTuple):
@@ -21,6 +21,9 @@ class Switches(NamedTuple):
     dnn_deterministic: bool
     dnn_benchmark: bool
     dnn_attention: bool
+
+
+NO_SWITCHES = Switches(False, FLOAT, *[False] * 8)  # for planning apart from any call
 
 
 class Overlap(Enum):

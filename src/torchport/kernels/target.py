@@ -74,9 +74,12 @@ class Target:
     def _announce_missing(self, kind: type[Problem]) -> None:
         self._announce(routine_name(kind.__name__))
 
+    def image(self, name: str, defines: str, source: str, pointers: int, cooperates: bool) -> bytes:
+        kernel = Kernel(name, defines + source_file("dialect.inc") + source, pointers, cooperates)
+        return self._compile(kernel, self._properties)
+
     def load(self, name: str, defines: str, source: str, pointers: int, cooperates: bool) -> int:
         if (defines, source) not in self._loaded:
-            kernel = Kernel(name, defines + source_file("dialect.inc") + source, pointers, cooperates)
-            image = self._compile(kernel, self._properties)
+            image = self.image(name, defines, source, pointers, cooperates)
             self._loaded[defines, source] = self._services.load_kernel(self._device, image, name)
         return self._loaded[defines, source]

@@ -18,7 +18,7 @@ from torch._inductor.scheduler import Scheduler
 from torch._inductor.virtualized import V, ops
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torchport.dispatch import fused, naming, planned
+from torchport.dispatch import ahead, fused, naming, planned
 from torchport.dispatch.shim import Native
 from torchport.face.compile import kept
 from torchport.face.compile.dialect.calls import DEFINE
@@ -76,6 +76,11 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
             other = pool.submit(generated)
             return part(), other.result()
 
+    def define(*definition: Any) -> Callable[..., None]:
+        launch = fused.define(parts()[0], *definition)
+        ahead.finish()
+        return launch
+
     @wrap(Scheduler, "create_backend")
     def create_without_triton(original: Any, self: Scheduler, device: torch.device) -> Any:
         if device.type != naming.device_type():
@@ -85,7 +90,7 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
 
     common.init_backend_registration()
     common.register_backend_for_device(naming.device_type(), Scheduling, PythonWrapperCodegen)
-    add(torch._C, **{DEFINE: lambda *definition: fused.define(parts()[0], *definition)})
+    add(torch._C, **{DEFINE: define})
     empty = {f"_empty_strided_{naming.device_type()}": lambda *layout: parts()[1].new_buffer(*layout)}
     replace(torch._C._dynamo.guards, **empty)
     # Inductor has a closed list of names here, and asks only whether it is Triton's.

@@ -7,9 +7,11 @@ import sympy
 import torch
 from torch._inductor.virtualized import V
 
-from torchport.dispatch import planned
+from torchport.dispatch import ahead, planned
 from torchport.face.compile.dialect.indices import Expr, UnsupportedError
+from torchport.face.compile.dialect.recording import dtype_of, is_on_cpu
 from torchport.kernels.fusion.program import WRITES, Program
+from torchport.kernels.tensors import Tensor
 
 DEFINE = "_torchport_fused"  # in torch._C, as generated code has `torch` at hand wherever it stands
 _KINDS = {"load": "t", "size": "i", "number": "f"}  # see parts/fused.cpp
@@ -67,11 +69,24 @@ class Arguments:
             wrapper.src_to_kernel[key] = name = f"{program.name}_{wrapper.next_kernel_suffix()}"
             definition = f"torch._C.{DEFINE}({planner!r}, {kinds!r}, {program.as_literal()})"
             wrapper.define_kernel(name, definition, gpu=False)
+            if planner == "loops" and (expected := self._expected()):
+                ahead.start(program, device.index, expected)
         texts = [_text(kind, value) for kind, value in self.given]
         # For the CPU the call is a plain one.
         wrapper.generate_kernel_call(
             wrapper.src_to_kernel[key], texts, triton=False, device=torch.device("cpu")
         )
+
+    def _expected(self) -> list[Any] | None:
+        """As the planner will see them, if their sizes are static. It does not look at strides."""
+        expected: list[Any] = []
+        for slot, (kind, value) in enumerate(self.given):
+            size = sympy.sympify(V.graph.get_numel(value) if kind == "t" else value)
+            if not size.is_Integer or (kind == "t" and is_on_cpu(value)):
+                return None
+            dtype = dtype_of(V.graph.get_dtype(value)) if kind == "t" else None
+            expected.append(Tensor(slot, dtype, (int(size),), (1,)) if dtype else int(size))
+        return expected
 
 
 def _text(kind: str, value: Any) -> str:

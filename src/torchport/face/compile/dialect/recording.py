@@ -44,6 +44,15 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return DTYPES[_DTYPE_NAMES[name]]
 
 
+def is_on_cpu(name: str) -> bool:
+    buffer = V.graph.try_get_buffer(name)
+    if buffer is None or buffer.get_device().type == naming.device_type():
+        return False
+    if buffer.get_size():
+        raise UnsupportedError("a fused kernel would read a tensor that is on the CPU")
+    return True
+
+
 @dataclass(frozen=True)
 class _Value:
     number: int
@@ -159,7 +168,7 @@ class Recorder:
         if (real_name := self._real(name)) in self._stored:  # Inductor fuses only what reads the same element
             return _Value(self._stored[real_name])
         self.pointers[name] = self._kernel.args.input(name)
-        if self._is_on_cpu(name):
+        if is_on_cpu(name):
             return _Value(self.builder.add("number", dtype, detail=name))
         mask = self._mask_for(name, index, writes=False)
         return _Value(self.builder.add("load", dtype, self.indices.index(index), mask, detail=name))
@@ -232,15 +241,6 @@ class Recorder:
     def _real(name: str) -> str:
         return str(V.graph.scheduler.mutation_real_name.get(name, name))
 
-    @staticmethod
-    def _is_on_cpu(name: str) -> bool:
-        buffer = V.graph.try_get_buffer(name)
-        if buffer is None or buffer.get_device().type == naming.device_type():
-            return False
-        if buffer.get_size():
-            raise UnsupportedError("a fused kernel would read a tensor that is on the CPU")
-        return True
-
     def _guard(self, index: Expr) -> int:
         mask = self.builder.both(self._mask, self._checked)
         for symbol, is_inside in self._guards.items():
@@ -304,7 +304,7 @@ class FunctionRecorder(Recorder):
         if name in self._given:
             return _Value(self.builder.add("given", self._given[name], detail=name))
         dtype, index = dtype_of(V.graph.get_dtype(name)), self._simplified(index)
-        if self._is_on_cpu(name):
+        if is_on_cpu(name):
             return _Value(self.builder.add("number", dtype, detail=name))
         return _Value(
             self.builder.add("load", dtype, self.indices.index(index), self._guard(index), detail=name)
