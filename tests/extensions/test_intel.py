@@ -122,7 +122,9 @@ CALLS = "__global__ void k(int* x) {\n  %s;\n}"
             marks=long,
         ),
         pytest.param("__managed__ int m;", "*x = m", "a.cu:1:1: error: OpenCL has no managed", marks=long),
-        pytest.param("#include <thrust/sort.h>\n", "", "neither Thrust nor CUB's device", marks=long),
+        pytest.param(
+            "#include <thrust/sort.h>\n", "thrust::sort(x, x)", "no algorithms of Thrust's", marks=long
+        ),
     ],
 )
 def test_a_build_stops_at_what_is_lacking(runner, compilers, before, statement, said):

@@ -77,7 +77,8 @@ def _check(options: argparse.Namespace) -> int:
     findings += suppressions.mistakes
 
     if options.format == "text":
-        say("\n".join(report.as_text(findings, len(files), len(linter.files_with_kernels))))
+        unbuildable = 0 if options.through_torchport else len(linter.files_with_kernels)
+        say("\n".join(report.as_text(findings, len(files), unbuildable)))
     elif options.format == "json":
         say(json.dumps({"findings": [finding.as_json() for finding in findings]}, indent=2))
     else:

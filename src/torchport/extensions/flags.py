@@ -40,7 +40,7 @@ forward-unknown-to-host-linker forward-unknown-opts extra-device-vectorization s
 display-error-number use-local-env no-compress
 """.split()
 _JOINED = re.compile(r"-(isystem|[IDULlOt])(.+)", re.DOTALL)
-_EXACT = "is not honoured: the virtual GPU keeps denormal numbers and computes at full precision"
+_EXACT = "is not honoured: this build keeps denormal numbers and computes at full precision"
 # Under nvcc these reach only the host's code. Here they would change the kernels too.
 _NOT_FOR_KERNELS = re.compile(
     r"-O.*|-ffast-math|-funsafe-math.*|-ffinite-math-only|-march=.*|-mavx512.*|-Werror.*"

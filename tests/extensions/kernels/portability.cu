@@ -1,6 +1,10 @@
 // What CUDA allows and OpenCL has in another form, or not at all.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <thrust/iterator/reverse_iterator.h>
+#include <thrust/pair.h>
+#include <thrust/swap.h>
+#include <thrust/tuple.h>
 
 #include <algorithm>
 #include <array>
@@ -164,6 +168,13 @@ KERNEL_CASE(directed_rounding, 1, 1) {
   // Each would be a tie, and go to the even side, if it were first rounded to a float.
   EXPECT(__bfloat162float(__int2bfloat16_rn((257 << 20) + int(one))) == 258 << 20);
   EXPECT(__half2float(__hfma(__float2half(683 * one), __float2half(3), __float2half(6e-8f))) == 2050);
+}
+
+KERNEL_CASE(small_types_of_thrust, 1, 1) {
+  int values[] = {1, 2, int(threadIdx.x)};
+  thrust::pair<int, float> pair = thrust::make_pair(values[1], 0.5f);
+  thrust::swap(values[0], pair.first);
+  EXPECT(thrust::get<1>(thrust::make_tuple(0, pair.first)) == 1 && thrust::make_reverse_iterator(values + 3)[2] == 2);
 }
 
 __global__ void add_wide(double* real, long long* least, unsigned short* narrow, __half2* pair, float* swapped) {

@@ -30,6 +30,13 @@ _FLAGS = (
     "--no-gpu-bundle-output",
     "-fclang-abi-compat=17",  # or some of PyTorch's templates have other names than g++ gave them
 )
+_THRUST = """
+binary_search copy count device_ptr device_vector execution_policy extrema fill for_each functional gather
+host_vector pair reduce remove scan scatter sequence sort swap transform transform_reduce tuple unique
+iterator/constant_iterator iterator/counting_iterator iterator/reverse_iterator iterator/transform_iterator
+iterator/zip_iterator system/cuda/execution_policy
+"""
+_ALIASES = {**LACKING, "torchport/thrust.h": " ".join(f"thrust/{name}.h" for name in _THRUST.split())}
 _PREPROCESSED = ("-undef", "-x", "hip", "-")
 _FOR_DEVICE = (
     *(
@@ -65,7 +72,7 @@ class Intel(Target):
         return [home / "overlay", home / "include", INCLUDE / "without_thrust"]
 
     def write_headers(self, overlay: Path, include: Path) -> None:
-        write_for_cuda(include, ["host", "spirv"], LACKING, self.version_number)
+        write_for_cuda(include, ["host", "spirv"], _ALIASES, self.version_number)
 
     def cudart_includes(self, home: Path) -> list[Path]:
         return [INCLUDE / "spirv", INCLUDE / "host"]
@@ -148,7 +155,9 @@ def _host_flags(command: Command) -> list[str]:
 def _hint(diagnostics: str) -> str:
     errors = "\n".join(line for line in diagnostics.splitlines() if "error" in line)
     if re.search(r"\bthrust\b|\bDevice[A-Z]\w+' in namespace 'cub'", errors):
-        return "on OpenCL, extensions have neither Thrust nor CUB's device algorithms. Use `--driver host`."
+        return (
+            "on OpenCL, there are no algorithms of Thrust's or of CUB's Device classes. Use `--driver host`."
+        )
     if re.search(r"wmma|\bmma\b", errors):
         return "on OpenCL there is no wmma. Give this code a plain branch under #ifdef __TORCHPORT__."
     if lacking := CUDA_NAME.search(errors):

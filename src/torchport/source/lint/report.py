@@ -17,14 +17,16 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 class _Target(NamedTuple):
     name: str
     rules: frozenset[str]
-    builds_kernels: bool = True
+    builds_kernels: bool = True  # without torchport
 
 
 _TARGETS = (
     _Target("gfx90a, gfx942 (AMD, 64 lanes)", frozenset(RULES)),
     _Target("gfx1100 (AMD, 32 lanes)", frozenset(RULES) - {"warp-size"}),
     _Target(
-        "pvc, dg2 (Intel)", frozenset({"nvidia-only", "arch-guard", "version-guard", "bad-input"}), False
+        "pvc, dg2 (Intel)",
+        frozenset({"nvidia-only", "inline-ptx", "arch-guard", "version-guard", "bad-input"}),
+        False,
     ),
     _Target("sm_90 (NVIDIA)", frozenset({"default-stream", "missing-guard", "bad-input"})),
 )
