@@ -35,8 +35,8 @@ class SpirvLoader(Protocol):
     def has(self, feature: str) -> bool:
         """One of "float64", "float16", "warps" and "grid barriers"."""
 
-    def load(self, name: str, module: bytes, constant: int) -> int:
-        """A program's handle. `constant` is the value of the module's specialisation constant."""
+    def load(self, name: str, module: bytes, constant: int | None) -> int:
+        """A program's handle. Only a kernel that uses warps has a specialisation `constant`."""
 
 
 class Driver(ABC):

@@ -92,7 +92,7 @@ class Answers:
         """Its handle, or else why there is none."""
         name, constant, module = os.fsencode(text).split(b"\0", 2)
         try:
-            return self._spirv(device).load(os.fsdecode(name), module, int(constant))
+            return self._spirv(device).load(os.fsdecode(name), module, int(constant) if constant else None)
         except TorchportError as error:
             return f"cannot be loaded: {error}"
 

@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
+#include <cstdio>
 #include <cstring>
 #include <limits>
 
@@ -46,6 +48,62 @@ CASE(threads_leave_between_barriers) {
   Buffer<int> values(Ints(200, 2)), sums(2);
   sum_those_that_stay<<<2, 128>>>(values, 200, sums);
   REQUIRE(sums.read() == Ints{385, 217});
+}
+
+#define STEPS 5
+struct Counter {
+  __device__ Counter(int start);
+  int value;
+};
+__device__ Counter::Counter(int start) : value(start) {}
+static __device__ int has_summed;
+__global__ void sum_rows_that_stay(int rows, int* total) {
+  __shared__ int partial[4];
+  const int me = threadIdx.y * 16 + threadIdx.x;
+  if (threadIdx.y >= rows) return;
+  int sum = Counter(me).value;
+  for (int round = 0; round < 2; round++) {
+#ifdef __TP_SPIRV
+    asm volatile("" : "+r"(sum));
+#endif
+#pragma unroll STEPS
+    for (int step = 16; step; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+    if (me % 32 == 0) partial[me / 32] = sum;
+    __syncthreads();
+    sum = partial[0] + partial[1] + partial[2];
+    __syncthreads();
+  }
+  if (me == 0) *total = sum, has_summed = 1;
+}
+__global__ void expect_a_sum() { EXPECT(has_summed == 1); }
+CASE(warps_leave_and_the_others_shuffle) {
+  Buffer<int> total(1);
+  sum_rows_that_stay<<<1, dim3(16, 8)>>>(6, total);
+  expect_a_sum<<<1, 1>>>();
+  REQUIRE(total.read()[0] == 4560 * 96);
+}
+
+__global__ void shuffle_among_branches(const int* kinds, int count, int* sums) {
+  int sum = 0, seen[4] = {};
+  for (int index = threadIdx.x; index < count; index += 32) {
+    switch (kinds[index]) {
+      case 0: sum += 1; break;
+      case 1: sum += __float2int_rn(expf(kinds[index] - 1)) + 1; break;
+      case 2: atomicAdd(sums + 1, 1); continue;
+      case 7: printf("%d\n", index); break;
+      default: assert(false);
+    }
+    seen[kinds[index]]++;
+  }
+  for (int left = kinds[threadIdx.x]; __any_sync(~0u, left > 0); left--) sum += left > 0;
+  atomicAdd(sums, __reduce_add_sync(~0u, sum + seen[1]) * (threadIdx.x == 0));
+}
+CASE(warps_meet_after_any_branches) {
+  Ints given(90);
+  for (int index = 0; index < 90; index++) given[index] = index % 3;
+  Buffer<int> kinds(given), sums(2);
+  shuffle_among_branches<<<1, 32>>>(kinds, 90, sums);
+  REQUIRE(sums.read() == Ints{30 + 60 + 30 + 31, 30});
 }
 
 struct View {

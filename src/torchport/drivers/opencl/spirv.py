@@ -4,7 +4,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchport.drivers.opencl.compiler import Compiler
+from torchport.drivers.opencl.compiler import CL_PROGRAM_BUILD_LOG, Compiler
 from torchport.drivers.opencl.devices import Device
 from torchport.drivers.opencl.loader import OpenCl
 from torchport.errors import TorchportError
@@ -26,7 +26,7 @@ class Loader:
             return self.device.has("cl_intel_exec_by_local_thread")
         return self.device.has_warps if feature == "warps" else self.device.has(_EXTENSIONS[feature])
 
-    def load(self, name: str, module: bytes, constant: int) -> int:
+    def load(self, name: str, module: bytes, constant: int | None) -> int:
         opencl, device = self.opencl, self.device
         if not (device.has("cl_khr_il_program") and device.has("usm")):
             raise TorchportError(
@@ -39,7 +39,18 @@ class Loader:
             if constant:
                 value = c_size_t(4), byref(c_int(constant))
                 opencl.call("clSetProgramSpecializationConstant", program, 0, *value)
-            path.write_bytes(self.compiler.binary_of(name, program))
+            opencl.call("clRetainProgram", program)
+            try:
+                binary = self.compiler.binary_of(name, program)
+                log = opencl.info("clGetProgramBuildInfo", program, device.handle, CL_PROGRAM_BUILD_LOG)
+            finally:
+                opencl.call("clReleaseProgram", program)
+            # The runtime would emulate sub-groups, and has given wrong answers so.
+            if constant is not None and b"was not vectorized" in log:
+                raise TorchportError(
+                    "it uses warps, and Intel's runtime for CPUs cannot vectorise it. Use `--driver host`."
+                )
+            path.write_bytes(binary)
 
         identity = device.platform_name, device.name, device.driver_version, *self.compiler.flags
         binary = cache.content(f"kernel-spirv-{cache.digest(module, str(constant), *identity)}.bin", build)

@@ -8,12 +8,14 @@ findings keep their places.
 `translated` holds the passes for targets that take HIP instead, and `ptx` serves all.
 """
 
+import re
 from dataclasses import dataclass
 
 from torchport.extensions.lowering import kernels, launches, variables, warps
 from torchport.extensions.lowering.text import MARKS, Preprocessed
 from torchport.source.reading import SourceError
 
+_UNROLL_BY_NAME = re.compile(r"^#pragma unroll\b.*\b[A-Z_][A-Z_\d]*\b.*", re.MULTILINE)
 _ATTRIBUTES = {"__tp_gbl__": "global", "__tp_dev__": "device", "__tp_shr__": "shared"}
 
 
@@ -46,4 +48,6 @@ def lower_for_clang(preprocessed: str) -> str:
         variables.align_by_attribute(source)
     except SourceError as error:
         raise source.relocated(error) from None
-    return MARKS.sub(lambda mark: f"__attribute__(({_ATTRIBUTES[mark[0]]}))", source.render())
+    text = MARKS.sub(lambda mark: f"__attribute__(({_ATTRIBUTES[mark[0]]}))", source.render())
+    # A macro in this pragma was not expanded, and is gone by now. Unrolling changes no result.
+    return _UNROLL_BY_NAME.sub("#pragma unroll", text)

@@ -47,7 +47,7 @@ _FOR_DEVICE = (
         "-Xclang",
         "-debug-info-kind=line-tables-only",
     ),
-    *("-Xclang", "-disable-llvm-passes", "-emit-llvm", "-S"),
+    *("-Xclang", "-disable-llvm-passes", "-Xclang", "-mno-constructor-aliases", "-emit-llvm", "-S"),
 )
 
 

@@ -38,7 +38,8 @@ void* load(Kernel& kernel, int device, bool is_flat) {
     if (!ask("SPIR-V lacks", feature, device).empty())
       throw Flaw(cudaErrorNoKernelImageForDevice,
                  "needs " + feature + " at " + place + ", which " + card(device).properties.name + " lacks");
-  const std::string question = kernel.name + '\0' + (is_flat ? '1' : '0') + '\0' + std::string(kernel.module);
+  const char* const constant = is_flat ? "1" : kernel.needs("warps") ? "0" : "";
+  const std::string question = kernel.name + '\0' + constant + '\0' + std::string(kernel.module);
   const std::string answer = ask("SPIR-V program", question, device);
   void* const program = (void*)std::strtoull(answer.c_str(), nullptr, 10);
   if (!program) throw Flaw(cudaErrorNoKernelImageForDevice, answer);

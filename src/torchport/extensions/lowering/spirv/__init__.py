@@ -19,10 +19,12 @@ Tool = Callable[..., bytes]
 _TIDY = "sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>"
 _OPTIMISE = (
     f"function(sroa),always-inline,globaldce,function({_TIDY},loop(loop-rotate),loop-unroll<O1;no-partial;no-runtime;no-peeling>,"
-    f"{_TIDY},infer-address-spaces,simplifycfg,adce),globalopt,function-attrs,function(instnamer)"
+    f"{_TIDY},infer-address-spaces,simplifycfg,adce),globaldce,function-attrs,function(instnamer)"
 )
+# Intel's runtime for CPUs may not vectorise a kernel with a switch, and warps need that.
 _FINISH = (
-    "function(sroa,infer-address-spaces,instsimplify,simplifycfg,fix-irreducible,adce,instnamer),globaldce"
+    "function(sroa,infer-address-spaces,instsimplify,simplifycfg,"
+    "lower-switch,fix-irreducible,adce,instnamer),globaldce"
 )
 _FOR_OPENCL = (
     "-O0",
@@ -31,6 +33,12 @@ _FOR_OPENCL = (
     "-filetype=obj",
 )
 _ASSERT, _LAUNCH_FAILURE = 710, 719  # CUDA's codes
+_HINT = re.compile(r"@llvm\.(?:lifetime|assume|experimental\.noalias|invariant)")
+_ANNOTATION = re.compile(r", ![\w.]+ !\d+| #\d+")
+_LINKAGE = re.compile(
+    r"^(?:(?:linkonce_odr|weak_odr|private|internal|hidden|protected|available_externally) )*"
+)
+_METADATA = "!opencl.ocl.version = !{!0}\n!0 = !{i32 2, i32 0}\n!1 = !{i32 32}\n"
 
 
 def lower(text: str, opt: Tool, llc: Tool) -> Image:
@@ -69,6 +77,7 @@ def lower(text: str, opt: Tool, llc: Tool) -> Image:
             barriers.run_in_rounds(module, module.functions[name])
     module = optimised(module, _FINISH, "-strip-debug")
     for kernel, name in zip(image.kernels, order, strict=True):
+        kernels.update_needs(module.functions[name], kernel)
         alone = _alone(module, module.functions[name], kernel)
         try:
             kernel.module = llc(alone, *_FOR_OPENCL)
@@ -144,7 +153,7 @@ def _gather_variables(module: ir.Module, image: Image) -> dict[str, int]:
 
 
 def _alone(module: ir.Module, function: ir.Function, kernel: Kernel) -> str:
-    """A module with this kernel and what it uses. It drops the needs that have been optimised away."""
+    """A module with this kernel and what it uses."""
     lanes = " !intel_reqd_sub_group_size !1" if "warps" in kernel.needs else ""
     entry = ir.Function(
         "@entry", "define spir_kernel void ", function.parameters, f"{lanes} {{", function.lines
@@ -170,18 +179,4 @@ def _alone(module: ir.Module, function: ir.Function, kernel: Kernel) -> str:
                 parts[name] = _ANNOTATION.sub("", module.declarations.get(name, "")).replace(" hidden ", " ")
             pending.append(parts[name])
     ordered = sorted(parts.values(), key=lambda part: not part.startswith("%"))
-    text = "\n".join([*module.target, *ordered, entry.render(), _METADATA])
-    for feature, word in (("float64", "double"), ("float16", "half")):
-        if not re.search(rf"(?<![\w%@.$-]){word}\b", entry.render()):
-            kernel.needs.pop(feature, None)
-        else:
-            kernel.needs.setdefault(feature, kernel.place)
-    return text
-
-
-_HINT = re.compile(r"@llvm\.(?:lifetime|assume|experimental\.noalias|invariant)")
-_ANNOTATION = re.compile(r", ![\w.]+ !\d+| #\d+")
-_LINKAGE = re.compile(
-    r"^(?:(?:linkonce_odr|weak_odr|private|internal|hidden|protected|available_externally) )*"
-)
-_METADATA = "!opencl.ocl.version = !{!0}\n!0 = !{i32 2, i32 0}\n!1 = !{i32 32}\n"
+    return "\n".join([*module.target, *ordered, entry.render(), _METADATA])

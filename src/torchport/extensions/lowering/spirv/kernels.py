@@ -25,6 +25,7 @@ _USES = {
     "float64": re.compile(r"(?<![\w%@.$-])double\b"),
 }
 _SERVED = re.compile(r"@(?:llvm\.|__tp_|printf$|_Z\d+(?:get_|sub_group_|__spirv_|barrierj|mul_hi))")
+_QUOTED = re.compile(r'"[^"]*"')
 _ODD_INTEGER = re.compile(r"(?<![\w%@.$-])i(?!(?:1|8|16|32|64)\b)(\d+)\b")
 _CONSTANT_EXPRESSION = re.compile(
     r"\b((?:addrspacecast|getelementptr|ptrtoint|inttoptr|trunc|add|sub|xor|bitcast)(?: [a-z]+)*) "
@@ -37,11 +38,21 @@ def needs(module: ir.Module, kernel: ir.Function) -> dict[str, str]:
     """The features of a device that it uses, and where it first does."""
     found = {}
     for feature, pattern in _USES.items():
-        lines = [line for line in kernel.lines if pattern.search(line)]
+        lines = [line for line in kernel.lines if pattern.search(_QUOTED.sub("", line))]
         if lines:
             line = next((each for each in lines if "!dbg" in each), "")
             found[feature] = "{}:{}".format(*module.place(line, kernel))
     return found
+
+
+def update_needs(function: ir.Function, kernel: Kernel) -> None:
+    """After the last optimisation, which may have dropped the last use of a type."""
+    text = _QUOTED.sub("", function.render())
+    for feature in ("float16", "float64"):
+        if _USES[feature].search(text):
+            kernel.needs.setdefault(feature, kernel.place)
+        else:
+            kernel.needs.pop(feature, None)
 
 
 def refuse_what_is_lacking(module: ir.Module, kernel: ir.Function, served: set[str]) -> None:
@@ -54,7 +65,7 @@ def _problem(module: ir.Module, line: str, served: set[str]) -> str:
     if assembly := re.search(r'\bcall\b[^@"]* asm [a-z ]*"([^"]*)"', line):
         words = re.findall(r"[a-z][\w.:]+", ir.unescaped(assembly[1]).decode(errors="replace"))
         return ptx.complaint(words[0]) if words else ""
-    if odd := _ODD_INTEGER.search(line):
+    if odd := _ODD_INTEGER.search(_QUOTED.sub("", line)):
         return f"OpenCL has no integers of {odd[1]} bits. {_WAY_OUT}"
     name = ir.callee(line)
     if not name or name in served or _SERVED.match(name):
@@ -96,6 +107,8 @@ def adapt(module: ir.Module, function: ir.Function, kernel: Kernel, offsets: dic
             )
         if name in ("@__tp_bound", "@__tp_whole_grid") or re.match(r"  (?:tail )?call void asm ", line):
             return ""
+        if passed := re.search(r' asm [a-z ]*"", "=[^",]*,0[^"]*"\((\w+) ([^,)]+)\)', line):
+            return f"  {ir.result(line)} = freeze {passed[1]} {passed[2]}"  # it only hid the value from nvcc
         return "  ret void" if line.startswith("  unreachable") else line
 
     numbers = iter(range(len(function.lines)))
@@ -138,7 +151,8 @@ def _adapt_variables(
     module: ir.Module, function: ir.Function, kernel: Kernel, offsets: dict[str, int]
 ) -> list[str]:
     """Dynamic shared memory and __device__ variables come through parameters."""
-    setup, places = [], {}
+    setup = []
+    places: dict[str, str] = {}
     for name in dict.fromkeys(ir.GLOBAL.findall("\n".join(function.lines))):
         body = module.globals.get(name, "")
         if name in offsets:
