@@ -124,9 +124,8 @@ def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
             return _by_operator(graph, inputs, "generates no code on this driver", wants_graphs)
         instead = "" if backend.is_triton else ", in place of Triton"
         say_once(f"torch.compile runs Inductor with its {backend.name} back end{instead}")
-        tagged = torch.compiler.config.patch(
-            cache_key_tag=f"{torch.compiler.config.cache_key_tag} {backend.facts()}"
-        )
+        settings: Any = torch.compiler.config
+        tagged = settings.patch(cache_key_tag=f"{settings.cache_key_tag} {backend.facts()}")
         try:
             with compiler.config.patch(patches), backward_at_once(), tagged:
                 return compile_with_inductor(graph, inputs, *arguments, **options | {"config_patches": None})

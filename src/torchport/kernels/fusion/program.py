@@ -71,7 +71,7 @@ class Program(NamedTuple):
 
     def as_literal(self) -> str:
         ops, effects = (tuple(map(tuple, rows)) for rows in (self.ops, self.effects))
-        return repr(tuple(self._replace(ops=ops, effects=effects)))
+        return repr((self.name, self.kept, self.folded, ops, effects, self.partly_touched))
 
     @classmethod
     def from_literal(cls, literal: Sequence[Any]) -> "Program":

@@ -160,9 +160,8 @@ class Rows:
             body.lines.append(f"{kind} {sums}[{self._own}]; RUN_OF({self._own}) {sums}[i] = {kind}_start();")
         loop: list[str] = []
         scopes = held or self._runs(row, "turn", loop)
-        roots = [
-            arg for each in (*effects, *(facts.ops[number] for number in reductions)) for arg in each.args
-        ]
+        roots = [arg for effect in effects for arg in effect.args]
+        roots += [arg for number in reductions for arg in facts.ops[number].args]
         body.compute(roots, scopes)
         for scope in scopes:
             for number, sums in reductions.items():

@@ -45,7 +45,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 
 def is_on_cpu(name: str) -> bool:
-    buffer = V.graph.try_get_buffer(name)
+    buffer: Any = V.graph.try_get_buffer(name)
     if buffer is None or buffer.get_device().type == naming.device_type():
         return False
     if buffer.get_size():
@@ -81,7 +81,7 @@ class Recorder:
             (lambda e: sizevars.simplify_with_ranges(e, ranges)) if is_split else sizevars.simplify
         )
         self._per_element, self._checked = per_element, TRUE
-        with V.set_ops_handler(self):
+        with V.set_ops_handler(self):  # type: ignore[arg-type]
             node._body(*variables)
 
     def __getattr__(self, name: str) -> Callable[..., _Value]:
@@ -110,7 +110,7 @@ class Recorder:
     ) -> _Value:
         """As in Inductor's Triton kernels, 16-bit values keep the precision of float32 unless it asks."""
         target = dtype_of(dtype)
-        value = self.builder.cast(*self._operands(x), target)
+        value = self._cast(x, target)
         rounds = target.codec and (target.is_float8 or not use_compute_types)
         return _Value(self.builder.add("round", target, value) if rounds else value)
 
@@ -134,7 +134,7 @@ class Recorder:
 
     def masked(self, mask: _Value, body: Callable[[], _Value | None], other: float) -> _Value | None:
         builder, outer = self.builder, self._mask
-        condition = builder.cast(*self._operands(mask), BOOL)
+        condition = self._cast(mask, BOOL)
         self._mask = builder.both(outer, condition)
         result = body()
         self._mask = outer
@@ -142,7 +142,7 @@ class Recorder:
 
     def indirect_indexing(self, x: _Value, size: Expr, check: bool = True, wrap_neg: bool = True) -> Expr:
         builder, size = self.builder, self._simplified(size)
-        given = index = builder.cast(*self._operands(x), LONG)
+        given = index = self._cast(x, LONG)
         if wrap_neg:
             is_negative = builder.apply("lt", given, builder.constant(0, LONG))
             index = builder.where(
@@ -161,7 +161,7 @@ class Recorder:
             self._checked = builder.both(self._checked, builder.where(self._mask, is_inside, TRUE))
 
     def device_assert_async(self, cond: _Value, msg: str) -> None:
-        self._fault("FAILED_ASSERTION", TRUE, TRUE, self.builder.cast(*self._operands(cond), BOOL))
+        self._fault("FAILED_ASSERTION", TRUE, TRUE, self._cast(cond, BOOL))
 
     def load(self, name: str, index: Expr) -> _Value:
         dtype, index = dtype_of(V.graph.get_dtype(name)), self._simplified(index)
@@ -217,6 +217,9 @@ class Recorder:
         drawn = builder.apply("fmod", bits, builder.apply("sub", end, first))
         return _Value(builder.cast(builder.apply("add", first, drawn), LONG))
 
+    def _cast(self, value: Any, dtype: DType) -> int:
+        return self.builder.cast(self._operands(value)[0], dtype)
+
     def _operands(self, *operands: Any) -> list[int]:
         """A Python number takes the dtype of the values beside it, if that is of its kind or above."""
         operands = tuple(each.value if isinstance(each, OpsValue) else each for each in operands)
@@ -258,7 +261,7 @@ class Recorder:
     def _store(self, code: str, name: str, index: Expr, value: _Value, per_element: bool) -> None:
         index, stored = (
             self._simplified(index),
-            self.builder.cast(*self._operands(value), dtype_of(V.graph.get_dtype(name))),
+            self._cast(value, dtype_of(V.graph.get_dtype(name))),
         )
         self._kernel.store_buffer_names.add(name)
         if code == "store":
@@ -294,8 +297,8 @@ class FunctionRecorder(Recorder):
     def record(self, name: str, result: Any, dtype: DType) -> None:
         """`result` is a tensor of Inductor's, with no dimensions."""
         earlier = len(self.builder.effects)
-        with V.set_ops_handler(self):
-            value = self.builder.cast(*self._operands(result.make_loader()([])), dtype)
+        with V.set_ops_handler(self):  # type: ignore[arg-type]
+            value = self._cast(result.make_loader()([]), dtype)
         faults = self.builder.effects[earlier:]
         self.builder.effects[earlier:] = [each._replace(target=(name, each.target)) for each in faults]
         self.builder.effects.append(Effect("result", name, (TRUE, value, TRUE), False))

@@ -20,10 +20,10 @@ _LONGEST_NAME = 80
 _FEATURES = "INPLACE_BUFFERS REDUCE_TO_SINGLE_ELEMENT MASKED_SCATTER_WITH_INDEX INDIRECT_INDEXING"
 
 
-class _Buffers(Kernel):  # type: ignore[type-arg]
+class _Buffers(Kernel):
     """Only Inductor's book of which buffers a kernel takes, overwrites, or makes needless."""
 
-    overrides = OpOverrides  # type: ignore[assignment]
+    overrides = OpOverrides
 
 
 class Scheduling(BaseScheduling):

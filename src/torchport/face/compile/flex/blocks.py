@@ -66,10 +66,10 @@ class _Block(NamedTuple):
     def grouped(self, tensor: Tensor) -> Tensor:
         """The heads that share a key, as the rows of one."""
         shared = self.shared_heads.stop - self.shared_heads.start
-        return tensor.unflatten(1, (shared, -1)).flatten(2, 3)
+        return torch.unflatten(tensor, 1, (shared, -1)).flatten(2, 3)
 
     def ungrouped(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(2, (-1, self.rows.stop - self.rows.start)).flatten(1, 2)
+        return torch.unflatten(tensor, 2, (-1, self.rows.stop - self.rows.start)).flatten(1, 2)
 
     def add_to_keys(self, total: Tensor, part: Tensor) -> None:
         part = part.sum(0, True, dtype=total.dtype) if len(part) > len(total) else part
@@ -143,9 +143,8 @@ class _Call:
         """By batch, head, block of queries and block of keys."""
         partial, full = self.block_mask[2:4], self.block_mask[4:6]
         across = -(-self.key.size(2) // self.block_mask[-2])
-        cells = partial[0].new_zeros(
-            *partial[0].shape, across + 1, dtype=torch.uint8
-        )  # the last takes the unused
+        # One more column takes the places that are not in use.
+        cells: Tensor = partial[0].new_zeros(*partial[0].shape, across + 1, dtype=torch.uint8)
         for (counts, places), kind in ((partial, PARTIAL), (full, FULL)):
             if counts is not None:
                 is_used = torch.arange(places.size(-1), device=places.device) < counts[..., None]
@@ -287,9 +286,9 @@ def _through(
         return torch.zeros_like(score) if slope is None else slope, apart, summed
 
     mapped = _mapped(of_one_score, 1, [0, *[None] * len(captured)], (0, 0, None))
-    slopes, apart, summed = mapped(scores, *indices, slopes, *captured)
-    for place, grad in (
-        summed | {place: widened(grad).sum((0, 1, 2, 3)) for place, grad in apart.items()}
-    ).items():
+    results: tuple[Tensor, dict[int, Tensor], dict[int, Tensor]] = mapped(scores, *indices, slopes, *captured)
+    slopes, apart, summed = results
+    summed |= {place: widened(grad).sum((0, 1, 2, 3)) for place, grad in apart.items()}
+    for place, grad in summed.items():
         totals[place] = totals[place].add_(grad) if place in totals else widened(grad).clone()
     return slopes
