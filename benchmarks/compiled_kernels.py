@@ -155,6 +155,7 @@ def measure(name: str, keeps: bool, compiles: bool = True) -> tuple[float, int]:
     parts = (each.partition(".") for each in names.split())
     ops = [getattr(getattr(aten, op), overload or "default") for op, _, overload in parts]
     kept.RULES.clear()
+    kept.RESIZINGS.clear()
     for op in ops if keeps else ():
         kept.RULES[op] = lambda *arguments, **options: True
         kept.keep(op)
@@ -178,6 +179,7 @@ def measure_adamw(keeps: bool, compiles: bool = True) -> tuple[float, int]:
 
 def main() -> None:
     torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+    torch.compile(torch.neg)(values(1))  # the first graph installs the usual choices, which `measure` drops
     for name in sys.argv[1:] or (*CASES, "adamw"):
         run = measure_adamw if name == "adamw" else partial(measure, name)
         sides = {"Inductor": run(False), "kept": run(True), "eager": run(False, False)}

@@ -114,7 +114,7 @@ def compile_first(process: Process, results: Mapping[str, Result], profiles: boo
         with result.noting_failure():
             process(f"start {name}")
             result.starts.append(process("started"))
-            process("turn")  # some modes compile or tune in later steps
+            process("turn")  # see `settle`
             result.kernels = process("profile") if profiles else []
             process("stop")
     process.close()
@@ -126,6 +126,14 @@ def start(name: str, process: Process, result: Result) -> None:
         with result.noting_failure():
             result.losses.append(process(f"start {name}"))
             result.starts.append(process("started"))
+
+
+def settle(process: Process, result: Result) -> None:
+    """An untimed turn, as a guard may fail in a job's second step, and some modes capture in later ones."""
+    if not result.error:
+        with result.noting_failure():
+            result.losses += process("turn")["losses"]
+            result.starts[-1] = process("started")
 
 
 def measure(job: Job, processes: Mapping[str, Process], rounds: int, seconds: float) -> None:
@@ -279,6 +287,8 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
             ]
         for task in tasks:
             task.result()
+        for side in sides if args.compile else ():
+            settle(processes[side], planned[name][side])
         measure(jobs.setdefault(name, planned[name]), processes, args.rounds, min(args.seconds, share))
         show_job(name, jobs[name])
         if args.compile:

@@ -120,6 +120,14 @@ def test_a_known_mask_is_dropped_only_if_it_is_causal_or_hides_nothing(reach, is
     assert ("-inf" not in compiled_code(attend, random(1, 2, 16, 8))) == is_dropped
 
 
+@pytest.mark.parametrize(
+    ("mode", "size"), [("bilinear", {"scale_factor": 1.5}), ("bicubic", {"size": (4, 9)})]
+)
+def test_the_backward_of_resizing_stays_on_our_routes(mode, size):
+    code = compiled_code(lambda x: F.interpolate(x, mode=mode, **size), random(2, 3, 5, 7), dynamic=True)
+    assert f"upsample_{mode}2d_backward.default(" in code
+
+
 def test_flex_attention_keeps_no_scores():
     length, slopes = 256, random(2) / 100
     mask = create_block_mask(lambda batch, head, query, key: query >= key, None, None, length, length)

@@ -66,7 +66,7 @@ def _install(settings: Settings, recorder: Recorder) -> None:
             from torchport.face import compile
 
             native = overlay.install(build, driver, settings, recorder)
-            compile.install_beside_pytorch(overlay.serves)
+            compile.install_beside_pytorch()
             if settings.check:
                 from torchport.face import watching
 

@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import os
-from collections.abc import Callable
 from types import ModuleType
 
 import torch
@@ -63,7 +62,7 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             torch.utils._triton.has_triton.cache_clear()
             return _install_other_backend(driver, compiling)
         inductor_triton.call_natively(generated())
-        kept.install(lambda op: True)
+        kept.install()
         return paths.Backend("Triton", is_triton=True, lacks=())
 
     def install_triton(package: ModuleType) -> None:
@@ -104,8 +103,8 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
         triton.install_after_import("triton", install_triton)
 
 
-def install_beside_pytorch(serves: Callable[[str], bool]) -> None:
-    """For `overlay`, under which Inductor has PyTorch's own runtime. `serves` tells our operators."""
+def install_beside_pytorch() -> None:
+    """For `overlay`, under which Inductor has PyTorch's own runtime."""
 
     def install_inductor(compiler: ModuleType) -> None:
         from torchport.face.compile import inductor_triton, kept, masks
@@ -113,7 +112,7 @@ def install_beside_pytorch(serves: Callable[[str], bool]) -> None:
         paths.tag_caches("overlay")
         inductor_triton.skip_settled_tuning()
         masks.install(compiler)
-        kept.install(serves)
+        kept.install()
 
     Feature("faster code from torch.compile").install_after_import(
         "torch._inductor.compile_fx", install_inductor

@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._inductor import decomposition, lowering
 from torch._inductor.virtualized import V
+from torch._prims_common import suggest_memory_format
+from torch._subclasses import fake_impls
 
 from torchport.dispatch import naming
 from torchport.face.patching import get, replace
@@ -19,6 +22,7 @@ aten = torch.ops.aten
 Rule = Callable[..., bool]  # it gets the call's arguments, with fake tensors
 
 RULES: dict[Any, Rule] = {}
+RESIZINGS: set[str] = set()  # those whose backward is kept
 
 
 def _is_kept(op: Any, arguments: Any, options: Any) -> bool:
@@ -56,31 +60,44 @@ def keep(op: Any) -> None:
     lowering.lowerings[op] = lower_others
 
 
-def _keep_backward(op: Any) -> None:
+def _gradient_of_resizing(
+    mode: Any, op: object, grad: Tensor, size: Any, input_size: Any, *_: Any, **__: Any
+) -> Any:
+    """PyTorch's own rule for tracing takes no symbolic sizes."""
+    with mode:
+        layout = suggest_memory_format(grad)
+        return torch.empty(input_size, dtype=grad.dtype, device=grad.device, memory_format=layout)
+
+
+def _keep_backward(kind: str) -> None:
     """PyTorch decomposes it above autograd, so its backward would be an atomic addition for each tap."""
-    keys = torch._C.DispatchKey
-    own = keys.Autograd if op.has_kernel_for_dispatch_key(keys.CPU) else keys.CompositeImplicitAutograd
+    keys, packet = torch._C.DispatchKey, getattr(aten, f"upsample_{kind}")
+    by_size = functools.partial(packet.default._op_dk, keys.Autograd)
 
-    def choose(decompose: Callable[..., Any], x: Any, *arguments: object, **options: object) -> Any:
-        call = functools.partial(op._op_dk, own) if naming.is_on_device(x) and x.requires_grad else decompose
-        return call(x, *arguments, **options)
+    def by_either(x: Tensor, size: Any, aligns: bool, scales: Any) -> Any:
+        size = upsample_compute_output_size(x.size(), size, scales)  # which in C++ takes no symbolic sizes
+        return packet.default(x, size, aligns, *(scales or ()))
 
-    kernels = {
-        key: functools.partial(choose, kernel)
-        if key in (keys.Autograd, keys.CompositeImplicitAutograd)
-        else kernel
-        for key, kernel in op.py_kernels.items()
-    }
-    replace(op, py_kernels=kernels, _dispatch_cache={})
+    def choose(
+        own: Callable[..., Any], decompose: Callable[..., Any], x: Any, *rest: Any, **options: Any
+    ) -> Any:
+        is_kept = kind in RESIZINGS and naming.is_on_device(x) and x.requires_grad
+        return (own if is_kept else decompose)(x, *rest, **options)
+
+    backward = getattr(aten, f"upsample_{kind}_backward").default
+    get(fake_impls, "op_implementations_dict")[backward] = _gradient_of_resizing
+    for op, own in ((packet.default, by_size), (packet.vec, by_either)):
+        above = {keys.Autograd, keys.CompositeImplicitAutograd} & op.py_kernels.keys()
+        kernels = {key: functools.partial(choose, own, op.py_kernels[key]) for key in above}
+        replace(op, py_kernels=op.py_kernels | kernels, _dispatch_cache={})
 
 
 def keep_backward_of_resizing(kinds: str = "linear1d bilinear2d bicubic2d trilinear3d") -> None:
-    for kind in kinds.split():
-        for overload in ("default", "vec"):
-            _keep_backward(getattr(getattr(aten, f"upsample_{kind}"), overload))
+    for kind in set(kinds.split()) - RESIZINGS:
+        RESIZINGS.add(kind)
+        _keep_backward(kind)
 
 
-def install(serves: Callable[[str], bool]) -> None:
-    for op in RULES:
-        if serves(op.name()):
-            keep(op)
+def install() -> None:
+    """Beside Triton. Norms, softmax, transposes and optimizers gain too little to give up any fusion."""
+    keep_backward_of_resizing("bilinear2d bicubic2d")

@@ -26,7 +26,7 @@ _ATTENTION = {
 _EXACT = {aten.where, aten.full, aten.scalar_tensor, aten.constant_pad_nd, aten.clone, aten.triu, aten.tril}
 _EXACT |= {prims.convert_element_type}
 _MOST_ELEMENTS, _MOST_STEPS = 1 << 27, 200  # of a mask that is worked out
-_HIDING = -1e30  # a bias below this leaves no weight
+_HIDING = -65504  # the least float16, which PyTorch also puts in a mask for cuDNN
 
 
 def _is_exact(node: Node) -> bool:
@@ -86,8 +86,7 @@ def _is_causal(steps: list[Node]) -> bool | None:
             return False
         rows, columns = bias.shape[-2:]
         hidden = torch.ones(rows, columns, dtype=torch.bool, device="cpu").triu_(1)
-        hiding = _HIDING if torch.finfo(bias.dtype).min < _HIDING else -torch.inf
-        return True if rows == columns and torch.where(hidden, bias <= hiding, bias == 0).all() else None
+        return True if rows == columns and torch.where(hidden, bias <= _HIDING, bias == 0).all() else None
 
 
 def drop_known_masks(graph: torch.fx.Graph) -> None:
