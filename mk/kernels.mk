@@ -29,3 +29,10 @@ bench-kernels: setup
 # It also needs torchaudio, torch_geometric, gpytorch, timm and e3nn. ARGS="--json FILE" writes the numbers there.
 bench-zoo: setup
 	$(PYTHON) benchmarks/zoo.py $(ARGS)
+
+.PHONY: bench-compiled bench-compiled-kernels
+bench-compiled: setup
+	$(PYTHON) benchmarks/zoo.py --compile --limit 900 $(ARGS)
+
+bench-compiled-kernels: setup
+	$(PYTHON) -m torchport run --driver cuda benchmarks/compiled_kernels.py $(ARGS)

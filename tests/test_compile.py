@@ -100,8 +100,11 @@ def test_triton_compiles_for_amd(runner, architecture):
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")
 def test_triton_kernels_of_inductor_run_as_gfx942_code(runner):
-    """TORCHPORT_TEST_LONG adds flex_attention, a program's own kernel, and the other modes."""
-    files, only = ("test_inductor_triton.py", "test_every_driver.py"), "Launches or routes or mask or gpt2"
+    """TORCHPORT_TEST_LONG adds flex_attention, resizing, a program's own kernel, and the other modes."""
+    files, only = (
+        ("test_inductor_triton.py", "test_every_driver.py"),
+        "Launches or strides or mask or traced or gpt2",
+    )
     summary, said = run_suite(runner, ["--simulate", "gfx942"], *files, only="" if IS_LONG else only)
     assert "with its Triton back end" in said and "operator by operator" not in said
     assert summary.count("[stream-race]") == summary.count(": error: ") == 1

@@ -1,6 +1,7 @@
 """Inductor's Triton kernels on our runtime, under --torchport-check, on a real or a simulated card."""
 
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.testing import assert_close
 
 from compiling.support import wave
 from torchport.commands.selftest.training import _Gpt2
+from torchport.face.compile import kept
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -120,12 +122,29 @@ def test_a_known_mask_is_dropped_only_if_it_is_causal_or_hides_nothing(reach, is
     assert ("-inf" not in compiled_code(attend, random(1, 2, 16, 8))) == is_dropped
 
 
+def test_the_causal_mask_that_pytorch_makes_for_cudnn_is_dropped():
+    def attend(x):
+        bias = torch.full((1, 1, 16, 16), -65504.0, device=x.device).triu(1)
+        return torch.ops.aten._scaled_dot_product_cudnn_attention(x, x, x, bias, True)[0]
+
+    assert "-65504" not in compiled_code(attend, random(1, 2, 16, 8))
+
+
 @pytest.mark.parametrize(
     ("mode", "size"), [("bilinear", {"scale_factor": 1.5}), ("bicubic", {"size": (4, 9)})]
 )
 def test_the_backward_of_resizing_stays_on_our_routes(mode, size):
     code = compiled_code(lambda x: F.interpolate(x, mode=mode, **size), random(2, 3, 5, 7), dynamic=True)
     assert f"upsample_{mode}2d_backward.default(" in code
+
+
+@pytest.mark.parametrize("kind", ["linear1d", "bilinear2d", "bicubic2d", "trilinear3d"])
+def test_the_traced_gradient_of_resizing_is_laid_out_as_pytorchs_own(kind):
+    """Under `overlay` nothing lays a result out again."""
+    op, axes = getattr(torch.ops.aten, f"upsample_{kind}_backward").default, int(kind[-2])
+    grad = torch.empty(2, *[6] * axes, 3, device="meta").movedim(-1, 1)
+    arguments = grad, [6] * axes, [2, 3, *[4] * axes], False
+    assert kept._gradient_of_resizing(nullcontext(), op, *arguments).stride() == op(*arguments).stride()
 
 
 def test_flex_attention_keeps_no_scores():

@@ -62,7 +62,7 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             torch.utils._triton.has_triton.cache_clear()
             return _install_other_backend(driver, compiling)
         inductor_triton.call_natively(generated())
-        kept.install()
+        kept.install(has_our_runtime=True)
         return paths.Backend("Triton", is_triton=True, lacks=())
 
     def install_triton(package: ModuleType) -> None:
@@ -112,7 +112,7 @@ def install_beside_pytorch() -> None:
         paths.tag_caches("overlay")
         inductor_triton.skip_settled_tuning()
         masks.install(compiler)
-        kept.install()
+        kept.install(has_our_runtime=False)
 
     Feature("faster code from torch.compile").install_after_import(
         "torch._inductor.compile_fx", install_inductor

@@ -64,8 +64,9 @@ def _gradient_of_resizing(
     mode: Any, op: object, grad: Tensor, size: Any, input_size: Any, *_: Any, **__: Any
 ) -> Any:
     """PyTorch's own rule for tracing takes no symbolic sizes."""
+    follows_grad = op is not aten.upsample_bicubic2d_backward.default
     with mode:
-        layout = suggest_memory_format(grad)
+        layout = suggest_memory_format(grad) if follows_grad else torch.contiguous_format
         return torch.empty(input_size, dtype=grad.dtype, device=grad.device, memory_format=layout)
 
 
@@ -98,6 +99,7 @@ def keep_backward_of_resizing(kinds: str = "linear1d bilinear2d bicubic2d trilin
         _keep_backward(kind)
 
 
-def install() -> None:
+def install(has_our_runtime: bool) -> None:
     """Beside Triton. Norms, softmax, transposes and optimizers gain too little to give up any fusion."""
-    keep_backward_of_resizing("bilinear2d bicubic2d")
+    # Under `overlay` the backward is PyTorch's own kernel, of which only the bilinear one has been timed.
+    keep_backward_of_resizing("bilinear2d bicubic2d" if has_our_runtime else "bilinear2d")
