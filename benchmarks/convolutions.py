@@ -25,6 +25,16 @@ LAYERS = {
     "Whisper-large 1-D": ((8, 1280, 3000), 1280, 3, 2, 1),
     "3-D U-Net": ((2, 128, 32, 32, 32), 128, 3, 1, 1),
 }
+NARROW_GROUPS = {
+    "EfficientNet-B0 3x3": ((64, 144, 56, 56), 144, 3, 1, 144),
+    "EfficientNet-B0 5x5, strided": ((64, 144, 56, 56), 144, 5, 2, 144),
+    "MobileNetV2 3x3": ((64, 576, 14, 14), 576, 3, 1, 576),
+    "ConvNeXt-T 7x7": ((64, 96, 56, 56), 96, 7, 1, 96),
+    "Conformer 1-D": ((16, 512, 500), 512, 31, 1, 512),
+    "ResNeXt-50, groups of 4": ((64, 128, 56, 56), 128, 3, 1, 32),
+    "ResNeXt-50, groups of 8": ((64, 256, 28, 28), 256, 3, 1, 32),
+    "ResNeXt-50, groups of 16": ((64, 512, 14, 14), 512, 3, 1, 32),
+}
 
 
 def picked(call: Callable[[], tuple[Tensor, ...]], index: int) -> Tensor:
@@ -32,11 +42,11 @@ def picked(call: Callable[[], tuple[Tensor, ...]], index: int) -> Tensor:
 
 
 def passes(family: str, layer: str) -> Cases:
-    sizes, filters, edge, stride, groups = LAYERS[layer]
+    sizes, filters, edge, stride, groups = (LAYERS | NARROW_GROUPS)[layer]
     rank = len(sizes) - 2
 
     def laid_out(x: Tensor) -> Tensor:
-        is_last = family == "channels last" and rank > 1
+        is_last = family.endswith("channels last") and rank > 1
         return x.movedim(1, -1).contiguous().movedim(-1, 1) if is_last else x
 
     x, weight = laid_out(randn(*sizes)), laid_out(randn(filters, sizes[1] // groups, *[edge] * rank))
@@ -54,6 +64,8 @@ def cases() -> Cases:
     for family in ("channels last", "contiguous"):
         for layer in LAYERS:
             yield from passes(family, layer)
+        for layer in NARROW_GROUPS:
+            yield from passes(f"narrow groups, {family}", layer)
 
 
 if __name__ == "__main__":

@@ -29,9 +29,6 @@ from zoo_compiled import EAGER
 
 WORKER = Path(__file__).with_name("zoo_worker.py")
 PEER = "peer"  # the side that the drivers are compared with
-APART = (
-    "long padded encoder"  # left out of the mean and the worst, as no driver has fused attention with a mask
-)
 PATIENCE = 60  # seconds for one request, so that a job that hangs leaves time for the others
 PATIENCE_IN_COMPILING = 600
 
@@ -180,17 +177,14 @@ def show_job(name: str, job: Job) -> None:
     sys.stdout.flush()
 
 
-def summarise(
-    jobs: Mapping[str, Job], side: str, may_fall_back: Collection[str], apart: str
-) -> dict[str, Any]:
+def summarise(jobs: Mapping[str, Job], side: str, may_fall_back: Collection[str]) -> dict[str, Any]:
     speeds = {name: ratio for name, job in jobs.items() if (ratio := speed(job, side))}
-    counted = {name: ratio for name, ratio in speeds.items() if name != apart or len(speeds) == 1}
     gaps = {name: abs(jobs[name][side].losses[0] / jobs[name][PEER].losses[0] - 1) for name in speeds}
     return {
         "speeds": speeds,
-        "counted": len(counted),
-        "geometric_mean": statistics.geometric_mean(counted.values()) if counted else None,
-        "worst": min(counted, key=speeds.__getitem__, default=None),
+        "counted": len(speeds),
+        "geometric_mean": statistics.geometric_mean(speeds.values()) if speeds else None,
+        "worst": min(speeds, key=speeds.__getitem__, default=None),
         "first_loss_gaps": gaps,
         "failed": [name for name in jobs if name not in speeds],
         "fell_back": [name for name, job in jobs.items() if job[side].fallbacks.keys() - may_fall_back],
@@ -293,8 +287,7 @@ def run(args: argparse.Namespace, sides: Mapping[str, list[Process]], began: flo
         show_job(name, jobs[name])
         if args.compile:
             zoo_compiled.show_job(jobs[name])
-        apart = "" if args.compile else APART
-        summaries = {driver: summarise(jobs, driver, args.may_fall_back, apart) for driver in args.drivers}
+        summaries = {driver: summarise(jobs, driver, args.may_fall_back) for driver in args.drivers}
         if args.json:
             left = [each for each in names if each not in jobs]
             numbers = setting | {PEER: peer, "drivers": summaries, "jobs": jobs, "not_yet_run": left}

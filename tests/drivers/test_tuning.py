@@ -16,6 +16,7 @@ from torchport.settings import Settings
 DISTINCT = list({repr(row): row for row in TUNINGS.values() if row != Tuning()})
 # A card for each tuning. It has few compute units, so that small reductions are split as far as it says.
 AMDS_LIBRARIES = {"solver_library_rows": 0, "solver_library_batches": True, "groups_in_tiles": False}
+OF_INTEL = {"registers_per_group": 0, "has_plain_tiles": False, "unit_registers": 176}
 ON_EVERY_TUNING = f"""
     import torch
     from torchport.drivers.host import HostDriver
@@ -66,19 +67,23 @@ def test_nvidias_cards_under_both_drivers(major, minor, groups):
     )
 
 
-@pytest.mark.parametrize(("engines", "groups"), [(8, 4), (16, 8)])
-def test_intels_cards(engines, groups):
+@pytest.mark.parametrize(("engines", "groups", "registers"), [(8, 4, 56), (16, 8, 24)])
+def test_intels_cards(engines, groups, registers):
     shape = {"NUM_SLICES_INTEL": 4, "NUM_SUB_SLICES_PER_SLICE_INTEL": 16, "MAX_COMPUTE_UNITS": 64 * engines}
     assert opencl_tuning(devices.CL_DEVICE_TYPE_GPU, devices.INTEL, **shape) == Tuning(
-        groups_per_unit=groups, registers_per_group=0, has_plain_tiles=False
+        groups_per_unit=groups, plain_registers=registers, **OF_INTEL
     )
-    assert opencl_tuning(devices.CL_DEVICE_TYPE_CPU, devices.INTEL, **shape) == Tuning(has_plain_tiles=False)
+    assert opencl_tuning(devices.CL_DEVICE_TYPE_CPU, devices.INTEL, **shape) == Tuning(
+        has_plain_tiles=False, trial_seconds=0
+    )
 
 
-@pytest.mark.parametrize(("architecture", "threads"), [("gfx942:sramecc+:xnack-", 256), ("gfx1100", 128)])
-def test_amds_cards(architecture, threads):
+@pytest.mark.parametrize(
+    ("architecture", "threads", "registers"), [("gfx942:sramecc+:xnack-", 256, 210), ("gfx1100", 128, 152)]
+)
+def test_amds_cards(architecture, threads, registers):
     assert HipDriver.tuning(None, {"gcnArchName": architecture}) == Tuning(
-        vector_threads=threads, **AMDS_LIBRARIES
+        vector_threads=threads, unit_registers=registers, **AMDS_LIBRARIES
     )
 
 
@@ -87,8 +92,8 @@ def test_amds_cards(architecture, threads):
     [
         ("h100", {}),
         ("mi300x", {"vector_threads": 256, **AMDS_LIBRARIES}),
-        ("rx7900xtx", AMDS_LIBRARIES),
-        ("pvc", {"groups_per_unit": 4, "registers_per_group": 0, "has_plain_tiles": False}),
+        ("rx7900xtx", {"unit_registers": 152, **AMDS_LIBRARIES}),
+        ("pvc", {"groups_per_unit": 4, "plain_registers": 56, **OF_INTEL}),
     ],
 )
 def test_a_profile_is_tuned_as_its_card(profile, differences):

@@ -1,6 +1,7 @@
 """Kernels of every generator, as they are planned for a profile's card. It needs neither torch nor a GPU."""
 
 from torchport import profiles
+from torchport.drivers.fragments import Units
 from torchport.drivers.host.tuning import for_profile
 from torchport.kernels import operators
 from torchport.kernels.declines import Decline
@@ -113,6 +114,20 @@ def gemm_calls(dtypes):
                 1,
                 [True, True, False],
             )
+
+
+def attention_calls(widths, dtype=BFLOAT16):
+    """Causal for each width of head. The first also has a mask and dropout."""
+    sums, seed = tensor(FLOAT, 8, 16, 1024), tensor(LONG)
+    for width, is_masked in [*((width, False) for width in widths), (widths[0], True)]:
+        heads, mask = (
+            tensor(dtype, 8, 16, 1024, width),
+            tensor(dtype, 8, 1, 1024, 1024) if is_masked else None,
+        )
+        given, dropout = (heads, heads, heads, mask), number(0.1 * is_masked)
+        yield "_scaled_dot_product_efficient_attention", *given, True, dropout, not is_masked, None
+        saved = heads, sums, seed, seed, dropout, [True, True, True, False], not is_masked, None
+        yield "_scaled_dot_product_efficient_attention_backward", heads, *given, *saved
 
 
 def family_calls():
@@ -232,10 +247,10 @@ def target_for(services, kernels, profile="h100", tuning=None):
     )
 
 
-def kernels_of(calls, profile="h100", may_decline=False, tuning=None, matrix_dtypes="", switches=SWITCHES):
+def kernels_of(calls, profile="h100", may_decline=False, tuning=None, units=None, switches=SWITCHES):
     kernels = []
     target = target_for(NoLibraries(), kernels, profile, tuning)
-    target.matrix_dtypes = matrix_dtypes.split()
+    target.take_units(units or Units())
     for op, *arguments in calls:
         plan = Plan(target, switches, 1)
         try:

@@ -365,21 +365,74 @@ def implicit_gemms(draw):
 
 
 @case
+def depthwise(draw):
+    """Large enough for a thread to take a run of places."""
+    rank, groups, dtype = draw.randint(1, 3), draw.choice((2, 5, 16, 48)), draw.real()
+    channels, filters = draw.choice(((1, 1), (1, 1), (1, 2), (4, 4), (8, 8), (3, 6)))
+    window, stride, dilation = (
+        [draw.choice(each) for _ in range(rank)]
+        for each in ((1, 2, 3, 3, 5, 7), (1, 1, 1, 2, 3), (1, 1, 1, 2))
+    )
+    padding = [draw.randint(0, size // 2) for size in window]
+    sizes = [draw.randint(13, (3000, 60, 18)[rank - 1]) for _ in range(rank)]
+    shapes = [draw.randint(1, 3), groups * channels, *sizes], [groups * filters, channels, *window]
+
+    def convolve(x, weight):
+        return torch.convolution(x, weight, None, stride, padding, dilation, False, [0] * rank, groups)
+
+    return convolve, *(draw.laid_out(torch.randint(-1, 2, shape).to(dtype)) for shape in shapes)
+
+
+def _attention_inputs(draw, dtype, batch, queries, keys):
+    shared, repeats = draw.randint(1, 2), draw.choice((1, 1, 3))
+    features = draw.choice((8, 20, 24, 64, 64, 80, 128, 160, 256))
+    results = draw.choice((features, features, features, 32))
+    sizes = (shared * repeats, queries, features), (shared, keys, features), (shared, keys, results)
+    return [draw.tensor([*batch, *each], dtype) for each in sizes]
+
+
+@case
 def attention(draw):
-    batch, shared, repeats = draw.randint(1, 2), draw.randint(1, 2), draw.choice((1, 1, 3))
-    queries, keys = (draw.choice((1, 3, 17, 64, 65, 130)) for _ in range(2))
-    features, dtype = draw.choice((8, 24, 64, 80, 128, 160)), draw.choice(REALS[:-1])
-    query = draw.tensor([batch, shared * repeats, queries, features], dtype)
-    key, value = (draw.tensor([batch, shared, keys, features], dtype) for _ in range(2))
+    """Masks may hide whole tiles and whole rows."""
+    queries, keys = (draw.choice((1, 3, 17, 64, 65, 130, 256, 300, 1100)) for _ in range(2))
+    dtype = draw.choice(REALS[1:-1])
+    query, key, value = _attention_inputs(draw, dtype, [draw.randint(1, 2)], queries, keys)
     is_causal, mask = draw.random() < 0.3, None
-    if not is_causal and draw.flag():
-        leading = draw.broadcastable(query.shape[:2])
-        mask = draw.tensor([*leading, queries, keys], draw.choice((dtype, torch.bool)))
+    if not is_causal and draw.random() < 0.7:
+        sizes = [*draw.broadcastable(query.shape[:2]), draw.choice((queries, queries, 1)), keys]
+        mask = draw.choice((torch.randn, torch.zeros))(sizes)
+        for _ in range(draw.randint(0, 3)):
+            rows, columns = (slice(*sorted(draw.randint(0, size) for _ in "ab")) for size in sizes[-2:])
+            mask[..., draw.choice((rows, slice(None))), draw.choice((columns, slice(None)))] = -torch.inf
+        mask = draw.laid_out(mask.to(dtype) if draw.flag() else mask > -1)
 
     def function(*inputs):
-        return F.scaled_dot_product_attention(*inputs, is_causal=is_causal, enable_gqa=repeats > 1)
+        return F.scaled_dot_product_attention(*inputs, is_causal=is_causal, enable_gqa=True)
 
     return function, query, key, value, mask
+
+
+@case
+def packed_attention(draw):
+    """By the flash kernel's name, beside a mask on the CPU."""
+    lengths = [[draw.choice((0, 1, 5, 64, 70, 200)) for _ in range(3)] + [draw.randint(1, 150)] for _ in "qk"]
+    inputs = _attention_inputs(draw, draw.choice(REALS[2:4]), [], *map(sum, lengths))
+    behind, ahead = (draw.choice((None, None, 0, 7, 100)) for _ in range(2))
+    ends = [torch.tensor(each).cumsum(0) for each in lengths]
+    rows, columns = (torch.arange(4).repeat_interleave(torch.tensor(each)) for each in lengths)
+    gap = (torch.arange(len(columns)) - ends[1][columns]) - (torch.arange(len(rows)) - ends[0][rows])[:, None]
+    mask = (rows[:, None] == columns) & (gap >= -(999 if behind is None else behind))
+    mask &= gap <= (999 if ahead is None else ahead)
+
+    def function(*inputs):
+        if inputs[0].is_cpu:
+            return F.scaled_dot_product_attention(*inputs, mask, enable_gqa=True)
+        starts = (F.pad(each, (1, 0)).int().cuda() for each in ends)
+        given = *(each.transpose(0, 1) for each in inputs), *starts, *map(max, lengths), 0, False, False
+        flash = torch.ops.aten._flash_attention_forward
+        return flash(*given, window_size_left=behind, window_size_right=ahead)[0].transpose(0, 1)
+
+    return function, *inputs
 
 
 @case

@@ -73,7 +73,9 @@ def cases(takes_all):
 
     from kernels.in_process import (
         checks,
+        test_attention,
         test_detection,
+        test_gemm,
         test_indexing,
         test_layers,
         test_layouts,
@@ -93,7 +95,7 @@ def cases(takes_all):
     yield test_indexing.test_embedding
     yield test_solvers.test_each_kernel_across_tiles
     yield test_detection.test_nms
-    yield partial(test_libraries.test_attention, 70, 91, 2, checks.BF16, True, 2)
+    yield partial(test_attention.test_attention, 70, 91, 2, checks.BF16, True, 2)
     yield partial(
         checks.agrees,
         lambda *lists: torch._foreach_add(*lists),
@@ -101,7 +103,15 @@ def cases(takes_all):
     )
     yield test_low_precision.test_a_group_sees_nothing_of_its_neighbours
     yield partial(test_layers.test_recurrent_layers, torch.nn.GRU, True, 6, checks.BF16)
+    yield partial(test_libraries.test_direct_convolution_in_runs, "depthwise", False)
     if takes_all:
+        yield partial(test_libraries.test_direct_convolution_in_runs, "small groups", True)
+        yield partial(test_libraries.test_direct_convolution_in_runs, "dilated", False)
+        yield partial(test_attention.test_tiles_that_a_mask_hides_are_never_read, -torch.inf)
+        yield test_attention.test_flash_attention_over_packed_sequences_with_a_window
+        yield partial(test_attention.test_few_positions_of_one_kind_split_the_others, 1, 2500)
+        yield partial(test_gemm.test_tiles_and_their_edges, checks.BF16, False, (True, False))
+        yield partial(test_gemm.test_convolution_as_an_implicit_gemm, "strided", checks.BF16)
         yield partial(test_layers.test_recurrent_layers, torch.nn.LSTM, False, 136, checks.F32)
         yield partial(test_indexing.test_sorting_rows_of_several_tiles, (3, 7000))
         for cut in ("rows", "columns"):
@@ -124,7 +134,7 @@ def cases(takes_all):
         yield partial(test_layers.test_ctc_loss, True)
         yield partial(test_layers.test_grid_sample, "bicubic", "reflection")
         yield partial(test_layers.test_resizing, (7, 61), "bicubic", True)
-        yield partial(test_libraries.test_attention, 1, 300, 2, checks.F32, False, 2)
+        yield partial(test_attention.test_attention, 1, 300, 2, checks.F32, False, 2)
 
 
 def run_cases(kind="", *arguments):

@@ -46,7 +46,7 @@ def test_nvrtc_compiles_every_family(nvrtc):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", *["sm_89", "sm_100", "sm_120"] * IS_LONG])
 def test_nvrtc_compiles_for_tensor_cores(nvrtc, architecture):
-    kernels = kernels_of(low_precision_calls(), matrix_dtypes=cuda.matrix_dtypes(architecture))
+    kernels = kernels_of(low_precision_calls(), units=cuda.describe_units(architecture, 99 << 10))
     kernels = [kernel for kernel in kernels if "#define TP_MATRIX_DTYPE" in kernel.source]
     assert len(kernels) == 5
     assert all(cuda.compile_for(nvrtc, kernel, architecture).startswith(b"\x7fELF") for kernel in kernels)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from conformance.launch import IS_LONG
 
 from torchport import settings
 from torchport.drivers.hip import toolchain
@@ -34,10 +35,11 @@ def passes(done):
 
 @pytest.mark.slow
 @each_architecture
-def test_our_gemm_is_right_on_matrix_units(simulating, architecture):
-    tests = HERE.parent / "kernels/in_process/test_gemm.py"
-    chosen = "-q", "-p", "no:cacheprovider", "-k", "edges or bytes or tf32 or strided"
-    passes(simulating.run("--simulate", architecture, "-m", "pytest", *chosen, tests))
+def test_our_kernels_are_right_on_matrix_units(simulating, architecture):
+    tests = [HERE.parent / f"kernels/in_process/test_{name}.py" for name in ("gemm", "attention")]
+    few = "edges or bytes or tf32 or strided or with_a_window"
+    chosen = "-q", "-p", "no:cacheprovider", "-k", "not blocks and not cudnns" if IS_LONG else few
+    passes(simulating.run("--simulate", architecture, "-m", "pytest", *chosen, *tests))
 
 
 @pytest.mark.slow

@@ -13,13 +13,14 @@ import torch
 
 from torchport.dispatch import dtypes, naming, releases, shim, traits
 from torchport.dispatch.shim import Native
+from torchport.dispatch.trials import Trials
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
 from torchport.errors import say, say_once
 from torchport.kernels import operators, problems, structs, templates
 from torchport.kernels.dtypes import dtype_named, use_codec
 from torchport.kernels.dump import dump
-from torchport.kernels.planning import Call, Form, Overload, Planner
+from torchport.kernels.planning import Call, Form, Overload, Planner, Planning
 from torchport.kernels.registry import ENTRIES, Entry
 from torchport.kernels.structs import Switches
 from torchport.kernels.target import Target
@@ -81,14 +82,27 @@ def make_planner(
                 naming.device_module().empty_cache()
         return native.prepare_routine(device, problem)
 
+    trials: dict[int, Trials] = {}
+
     @functools.cache
     def target_of(device: int) -> Target:
-        properties = driver.describe(device, native.driver_properties(device))
-        shares_memory = not driver.capabilities.runs_kernels
+        properties, capabilities = (
+            driver.describe(device, native.driver_properties(device)),
+            driver.capabilities,
+        )
+        shares_memory = not capabilities.runs_kernels
         tuning = driver.tuning(properties)
-        return Target(device, properties, tuning, native, compile, shares_memory, announce, prepare)
+        # Times would say nothing there, or the trials would show among the program's own work.
+        if capabilities.is_virtual or capabilities.is_simulated or settings.check or settings.trace:
+            tuning.trial_seconds = 0
+        target = Target(device, properties, tuning, native, compile, shares_memory, announce, prepare)
+        trials[device] = Trials(native, target, properties)
+        return target
 
-    return Planner(target_of, screen)
+    def settle(device: int, operands: int, switches: Switches, planning: Planning) -> structs.Plan:
+        return trials[device].settle(operands, switches, planning)
+
+    return Planner(target_of, screen, settle)
 
 
 def connect(native: Native, plan: Callable[[str, list[Any], int, int, Switches], structs.Plan]) -> None:

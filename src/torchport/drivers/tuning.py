@@ -32,13 +32,18 @@ class Tuning:
     solver_library_batches: bool = False  # whether it does so with many, too
     fused_scores: int = 1 << 22  # from so many, attention goes to the DNN library
     ragged_shapes: int = 8  # but only so many shapes whose lengths are no multiple of 64
-    tiled_scores: int = 1 << 21  # up to so many, our tiled kernels beat blocks of gemm calls
+    tiled_scores: int = 1 << 21  # up to so many, attention with no matrix unit beats blocks of gemm calls
+    surveyed_scores: int = 1 << 24  # from so many, it first looks for the tiles that a bias hides
+    unit_registers: int = 210  # of a thread in attention, for its fragments
+    plain_registers: int = 128  # and for its sums where it has no matrix unit
+    trial_work: int = 1 << 28  # from so many multiplications, the ways to serve a call are timed
+    trial_seconds: float = 20  # which a process may spend on that, compiling included
     fft_bytes: int = 1 << 15  # of local memory, in which a group transforms its signals
     recurrent_bytes: int = (
         640 << 10
     )  # of weights that a unit may read at each time step, before gemms are quicker
     registers_per_group: int = 1 << 16  # what is left of them holds some of those weights
-    workspace_bytes: int = 1 << 28  # attention and our convolution work in pieces of about this size
+    workspace_bytes: int = 1 << 28  # attention and deformable convolution work in pieces of about this size
 
 
 def look_up(table: Mapping[str, Tuning], architecture: str) -> Tuning:

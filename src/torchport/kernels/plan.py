@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torchport.kernels import structs
 from torchport.kernels.declines import require
@@ -13,6 +13,7 @@ from torchport.kernels.target import Target
 from torchport.kernels.tensors import VECTOR_BYTES, Number, Shape, Tensor, ceiling, dense_strides
 
 Result = Tensor | list[Tensor] | None
+Option = TypeVar("Option")
 FAULT_WORD, GENERATOR_CELL = -1, -2  # slots that the runtime fills
 _SCRATCH_ALIGNMENT = 256
 
@@ -44,8 +45,17 @@ class _Step(NamedTuple):
     turns: int = 0
 
 
+class Choices(NamedTuple):
+    """Of one run of a planner, by question. See Note [Trials] in dispatch/trials.py."""
+
+    imposed: Mapping[str, int]  # the option to take
+    open: dict[str, int]  # how many options there were, where none has been timed
+
+
 class Plan:
-    def __init__(self, target: Target, switches: Switches, operands: int) -> None:
+    def __init__(
+        self, target: Target, switches: Switches, operands: int, choices: Choices | None = None
+    ) -> None:
         self.target = target
         self.tuning = target.tuning
         self.switches = switches
@@ -54,6 +64,7 @@ class Plan:
         self.draws = 0  # how far the generator's offset moves
         self.note = ""  # counted in the report
         self._operands = operands
+        self._choices = choices or Choices({}, {})
         self._written: set[int] = set()
         self._indexed: set[int] = set()
         self._buffers: dict[int, int] = {}  # bytes by slot
@@ -92,6 +103,17 @@ class Plan:
             raise NeedsResize(out, sizes, strides)
         require(not out.repeats_elements or not out.numel, "the output repeats elements")
         return out
+
+    def choose(self, subject: str, sizes: Iterable[int], work: int, options: Sequence[Option]) -> Option:
+        """The one that was timed fastest on this card for sizes of these magnitudes, or else the first."""
+        switches, recall = self.switches, self.target.recall
+        is_fixed = switches.deterministic or switches.dnn_deterministic or not self.tuning.trial_seconds
+        if not recall or is_fixed or len(options) == 1 or work < self.tuning.trial_work:
+            return options[0]
+        question = f"{subject} {[(size - 1).bit_length() for size in sizes]} {options}"
+        if (answer := self._choices.imposed.get(question, recall(question))) is None:
+            self._choices.open[question] = len(options)
+        return options[answer or 0]
 
     def check_fits(self, number: Number, dtype: DType) -> None:
         """Each call raises, as PyTorch does, if its value overflows `dtype`."""

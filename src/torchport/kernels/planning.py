@@ -10,7 +10,7 @@ from torchport.kernels import structs
 from torchport.kernels.declines import Decline, require
 from torchport.kernels.dtypes import DType
 from torchport.kernels.operators.copies import copy
-from torchport.kernels.plan import NeedsResize, Plan, Result
+from torchport.kernels.plan import Choices, NeedsResize, Plan, Result
 from torchport.kernels.registry import Entry
 from torchport.kernels.structs import Overlap, Switches, Verdict
 from torchport.kernels.target import Target
@@ -79,25 +79,39 @@ class Call:
         return plan.outs
 
 
+Planning = Callable[[Choices | None], structs.Plan]
+
+
 class Planner:
-    """`screen` may decline any call before its kernels are compiled."""
+    """`screen` may decline any call before its kernels are compiled. `settle` may plan it several times."""
 
     def __init__(
-        self, target_of: Callable[[int], Target], screen: Callable[[Call], None] | None = None
+        self,
+        target_of: Callable[[int], Target],
+        screen: Callable[[Call], None] | None = None,
+        settle: Callable[[int, int, Switches, Planning], structs.Plan] | None = None,
     ) -> None:
         self.overloads: dict[str, Overload] = {}
         self.target_of = target_of
         self._screen = screen
+        self._settle = settle
 
     def __call__(
         self, op: str, arguments: list[Any], operands: int, device: int, switches: Switches
     ) -> structs.Plan:
-        return self.plan_on(self.target_of(device), op, arguments, operands, switches)
+        planning = functools.partial(self.plan_on, self.target_of(device), op, arguments, operands, switches)
+        return self._settle(device, operands, switches, planning) if self._settle else planning()
 
     def plan_on(
-        self, target: Target, op: str, arguments: list[Any], operands: int, switches: Switches
+        self,
+        target: Target,
+        op: str,
+        arguments: list[Any],
+        operands: int,
+        switches: Switches,
+        choices: Choices | None = None,
     ) -> structs.Plan:
-        plan = Plan(target, switches, operands)
+        plan = Plan(target, switches, operands, choices)
         try:
             call = Call(self.overloads[op], plan, arguments)
             if self._screen:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from torchport.drivers.base import Kernel, Properties
+from torchport.drivers.fragments import Units
 from torchport.drivers.tuning import Tuning
 from torchport.kernels.problems import Problem, routine_name
 from torchport.kernels.structs import PreparedRoutine
@@ -44,9 +45,10 @@ class Target:
         self.most_threads = min(1024, int(properties.get("max_threads_per_block", 256)))
         self.shared_bytes = int(properties.get("shared_memory_per_block", 32768))
         self.has_double = bool(properties.get("has_double", 1))
-        # The names of the dtypes for which the driver has matrix units, and perhaps "TF32" and "Int4".
-        self.matrix_dtypes = str(properties.get("matrix_dtypes", "")).split()
+        self.take_units(Units.of(properties))
         self.ragged_attentions: set[object] = set()  # the shapes that the library was given
+        # The option that was timed fastest for a question of `Plan.choose`. None if nothing is ever timed.
+        self.recall: Callable[[str], int | None] | None = None
         self._device = device
         self._properties = properties
         self._services = services
@@ -54,6 +56,10 @@ class Target:
         self._prepare = prepare or services.prepare_routine
         self._announce = announce  # that a routine's library is missing, if it is
         self._loaded: dict[tuple[str, str], int] = {}
+
+    def take_units(self, units: Units) -> None:
+        self.matrix = units._replace(tile_bytes=max(units.tile_bytes, self.shared_bytes))
+        self.matrix_dtypes = units.dtypes.split()
 
     @property
     def is_capturing(self) -> bool:

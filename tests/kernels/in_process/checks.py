@@ -1,4 +1,5 @@
 import contextlib
+from unittest import mock
 
 import torch
 from on_device.support import no_fallbacks, to_device
@@ -64,6 +65,19 @@ def tuned(**numbers):
     finally:
         vars(tuning).update(before)
         shim.part("templates").forget()
+
+
+@contextlib.contextmanager
+def planned_kernels(rewrite=lambda source: source):
+    """Yields the names of those that get planned."""
+    target, names = planned.planner.target_of(0), set()
+
+    def load(name, defines, source, *rest, load=target.load):
+        names.add(name.removeprefix("torchport_"))
+        return load(name, defines, rewrite(source), *rest)
+
+    with mock.patch.object(target, "load", load):
+        yield names
 
 
 @contextlib.contextmanager

@@ -12,28 +12,23 @@ from on_device.support import no_fallbacks, to_device
 from torch.testing import assert_close
 
 from torchport.dispatch import planned
-from torchport.drivers.cuda.matrix_units import MMA
-from torchport.drivers.hip.matrix_units import UNITS
+from torchport.kernels.plan import Plan
 from torchport.kernels.problems import ByteGemm, Gemm
 
-from .checks import BF16, F16, F32, randn, tuned
+from .checks import BF16, F16, F32, planned_kernels, randn, tuned
 
 IN_TILES = {"unit_work": 0, "plain_tile_work": 0, "has_plain_tiles": True}
 
 
 @contextlib.contextmanager
-def own_gemm(model=None, **numbers):
-    """Yields the names of the kernels that get planned. `model` rewrites the source of those with tiles."""
-    target, names = planned.planner.target_of(0), set()
+def own_gemm(**numbers):
+    """Yields the names of the kernels that get planned."""
+    target = planned.planner.target_of(0)
 
     def routine(problem, routine=target.routine):
         return None if isinstance(problem, Gemm | ByteGemm) else routine(problem)
 
-    def load(name, defines, source, *rest, load=target.load):
-        names.add(name.removeprefix("torchport_"))
-        return load(name, defines, model(source) if model and "TP_MATRIX_DTYPE" in source else source, *rest)
-
-    with tuned(**numbers), mock.patch.multiple(target, routine=routine, load=load):
+    with tuned(**numbers), mock.patch.object(target, "routine", routine), planned_kernels() as names:
         yield names
 
 
@@ -160,6 +155,7 @@ def test_long_sums_are_split():
 CONVOLUTIONS = {
     "strided": (F.conv2d, (2, 70, 9, 8), (72, 70, 3, 3), {"stride": 2, "padding": 1}),
     "gaps": (F.conv1d, (3, 136, 50), (132, 68, 2), {"stride": 4, "dilation": 2, "padding": 3, "groups": 2}),
+    "few filters": (F.conv2d, (2, 70, 9, 8), (130, 70, 2, 3), {}),
     "3d": (F.conv3d, (1, 72, 4, 5, 6), (72, 72, 2, 3, 1), {"dilation": (2, 1, 1), "padding": (0, 2, 1)}),
     "transposed": (
         F.conv_transpose2d,
@@ -184,48 +180,17 @@ def test_convolution_as_an_implicit_gemm(name, dtype):
 
     with own_gemm(**IN_TILES) as kernels, torch.backends.cudnn.flags(enabled=False):
         is_exact(with_gradients, whole(*image, dtype=dtype), whole(*weight, dtype=dtype))
-    assert {"convolve", "convolve_for_weights"} <= kernels and "unfold" not in kernels
+    assert {"convolve", "convolve_for_weights"} <= kernels
 
 
-# What a matrix instruction does, given its layouts.
-MODEL = """
-#define FACTOR(edge, row, k) waves[(TP_THREAD / TP_UNIT_LANES * 32 + (edge) + (row)) * TP_UNIT_DEPTH + (k)]
-TP_FUNCTION Stored item_of(const u32* words, int item) {
-  union { u32 word; Stored at[IN_WORD]; } both = {words[item / IN_WORD]};
-  return both.at[item % IN_WORD];
-}
-TP_FUNCTION void multiply_in(TP_LOCAL Stored* waves, Sum* sums, const u32* left, const u32* right) {
-  for (int i = 0; i < TP_LEFT_ITEMS; i++)
-    FACTOR(0, TP_LEFT_ROW(LANE, i), TP_LEFT_DEPTH(LANE, i)) = item_of(left, i);
-  for (int i = 0; i < TP_RIGHT_ITEMS; i++)
-    FACTOR(16, TP_RIGHT_ROW(LANE, i), TP_RIGHT_DEPTH(LANE, i)) = item_of(right, i);
-  TP_BARRIER;
-  for (int i = 0; i < TP_SUMS_ITEMS; i++) for (int k = 0; k < TP_UNIT_DEPTH; k++)
-    sums[i] += LOAD(FACTOR(0, TP_SUMS_ROW(LANE, i), k)) * LOAD(FACTOR(16, TP_SUMS_COLUMN(LANE, i), k));
-  TP_BARRIER;
-}
-#define multiply_fragments(sums, left, right) multiply_in(waves, sums, left, right)
-"""
-TABLES = {"mma": MMA, **UNITS}
-EVERY_UNIT = [(table, name) for table, row in TABLES.items() for name in row]
+@pytest.mark.parametrize("width", [64, 256])
+def test_narrow_and_wide_tiles(width):
+    """A card with little local memory has no wide ones."""
+    left, right = whole(131, 330 + width, dtype=BF16, is_transposed=True), whole(330 + width, 328, dtype=BF16)
 
+    def choose(plan, subject, sizes, work, options):
+        return width if width in options else options[0]
 
-@pytest.mark.parametrize(
-    ("table", "name"),
-    EVERY_UNIT if IS_LONG else [("mma", "BFloat16"), ("gfx942", "TF32"), ("gfx11[05]?", "Half")],
-)
-def test_tiles_on_a_model_of_a_matrix_unit(table, name):
-    def model(source):
-        waves = "TP_SHARED Stored waves[TP_THREADS / TP_UNIT_LANES * 32 * TP_UNIT_DEPTH]; TP_BEGIN;"
-        source = source.replace("#define TP_MATRIX_DTYPE", "//").replace("TP_BEGIN;", waves)
-        return TABLES[table][name].layouts + source.replace("TP_KERNEL", MODEL + "TP_KERNEL")
-
-    dtype = {"Half": F16, "BFloat16": BF16, "Char": torch.int8}.get(name, F32)
-    depth = 80 + 16 * EVERY_UNIT.index((table, name))  # so each gets a plan of its own
-    left, right = whole(127, depth, dtype=dtype), whole(depth, 120, dtype=dtype)
-    with own_gemm(model, **IN_TILES, steps_of_a_part=99) as kernels:
-        if name == "Char":
-            assert torch.equal(torch._int_mm(left.cuda(), right.cuda()).cpu(), left.int() @ right.int())
-        else:
-            is_exact(torch.mm, left, right)
-    assert "matrix_tiles" in kernels
+    with own_gemm(**IN_TILES), mock.patch.object(Plan, "choose", choose):
+        is_exact(torch.mm, left, right)
+        is_exact(F.linear, left.contiguous(), right.T.contiguous())

@@ -13,17 +13,10 @@ import torch
 from torch import Tensor
 
 from torchport.dispatch.composites.support import widened, widened_dtype
+from torchport.kernels.generators.attention import Window
 
 _Index = tuple[int | slice, ...]
 _SCORES_PER_BLOCK_ON_CPU, _SCORES_PER_BLOCK_ON_DEVICE = 1 << 21, 1 << 25
-
-
-class Window(NamedTuple):
-    """How far a query sees behind and ahead of its own place. None, or less than 0, is no limit."""
-
-    behind: int | None = None
-    ahead: int | None = None
-    aligns_ends: bool = False  # the last query's place is the last key's; else the first's is the first's
 
 
 class _Block(NamedTuple):
@@ -83,7 +76,12 @@ class Attention:
         return output, log_sums
 
     def backward(
-        self, grad: Tensor, output: Tensor, log_sums: Sequence[Tensor], grad_bias: Tensor | None = None
+        self,
+        grad: Tensor,
+        output: Tensor,
+        log_sums: Sequence[Tensor],
+        grad_bias: Tensor | None = None,
+        grad_log_sums: Sequence[Tensor] = (),
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Ring attention passes an output and log-sums that are over more keys than are here."""
         grad_query, wide = torch.zeros_like(self.query), widened_dtype(self.query.dtype)
@@ -95,7 +93,10 @@ class Attention:
             if block.noise is not None:
                 grad_weights *= block.noise
                 kept = block.noise.mul_(weights)
-            grad_scores = grad_weights.sub_((grad_output * block.rows_of(output)).sum(-1, True)).mul_(weights)
+            level = (grad_output * block.rows_of(output)).sum(-1, True)
+            if grad_log_sums:
+                level -= grad_log_sums[block.sequence][:, block.rows, None]
+            grad_scores = grad_weights.sub_(level).mul_(weights)
             block.rows_of(grad_query).copy_((grad_scores @ block.key).mul_(self._scale))
             for total, part in (
                 (grad_key, grad_scores.mT @ block.query),

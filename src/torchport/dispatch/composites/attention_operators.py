@@ -1,5 +1,6 @@
 """The flash, memory-efficient and cuDNN attention kernels, as they are called by name."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -7,13 +8,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
-from torchport.dispatch.composites.attention import Attention, Window, draw_seed
+from torchport.dispatch.composites.attention import Attention, draw_seed
+from torchport.dispatch.composites.binding import call_private
 from torchport.dispatch.composites.registry import composite, gpu_only
-from torchport.kernels.declines import require
+from torchport.kernels.declines import Decline, require
+from torchport.kernels.generators.attention import Window
 
 aten = torch.ops.aten
 _ROWS_ALIGNED_TO = 32  # of the memory-efficient kernel's log-sum-exp
 _FROM_TOP_LEFT, _FROM_BOTTOM_RIGHT = 1, 2  # custom_mask_type
+# On the device these come first: see kernels/operators/attention_by_name.py. They decline the same calls.
+_FUSED = _ATTEND, _ATTEND_BACKWARD = "torchport::attend", "torchport::attend_backward"
 
 
 def _turned(*tensors: Tensor) -> Any:
@@ -91,7 +96,7 @@ def _efficient_window(mask_type: int, size: int | None) -> Window:
     return Window(size - 1 if size else None, 0 if mask_type else None, mask_type == _FROM_BOTTOM_RIGHT)
 
 
-@gpu_only("_efficient_attention_forward")
+@gpu_only("_efficient_attention_forward", private=_FUSED)
 def efficient(
     query: Tensor,
     key: Tensor,
@@ -110,19 +115,27 @@ def efficient(
     seqlen_k: Tensor | None = None,
     window_size: int | None = None,
 ) -> tuple[Any, ...]:
-    seed, window = draw_seed(query, dropout, generator), _efficient_window(mask_type, window_size)
-    starts = query_starts, key_starts
+    window, starts = _efficient_window(mask_type, window_size), (query_starts, key_starts)
+    if query_starts is None or longest_query is None:
+        longest_query, longest_key = query.size(1), key.size(1)
+    if not query.is_cpu:
+        with suppress(Decline):
+            lengths = *starts, seqlen_k, longest_query, longest_key or key.size(1)
+            output, log_sums, state = call_private(
+                _ATTEND, query, key, value, bias, *lengths, dropout, scale, *window, False
+            )
+            log_sums = log_sums if compute_log_sumexp else log_sums.new_empty(*log_sums.shape[:2], 0)
+            return output, log_sums, state[0].clone(), state[1].clone(), longest_query, longest_key or 0
+    seed = draw_seed(query, dropout, generator)
     output, parts = Attention(
         query, key, value, dropout, seed, scale, window, bias, starts, seqlen_k
     ).forward(0)
-    if query_starts is None or longest_query is None:
-        longest_query, longest_key = query.size(1), key.size(1)
     rows = longest_query + -longest_query % _ROWS_ALIGNED_TO if compute_log_sumexp else 0
     log_sums = torch.stack([F.pad(part, (0, rows - part.size(1))) for part in parts])
     return output, log_sums, seed, torch.zeros_like(seed), longest_query, longest_key or 0
 
 
-@gpu_only("_efficient_attention_backward")
+@gpu_only("_efficient_attention_backward", private=_FUSED)
 def efficient_backward(
     grad: Tensor,
     query: Tensor,
@@ -146,13 +159,20 @@ def efficient_backward(
     **tuning: object,
 ) -> tuple[Tensor | None, ...]:
     window, starts = _efficient_window(mask_type, window_size), (query_starts, key_starts)
+    if not query.is_cpu:
+        with suppress(Decline):
+            given = query, key, value, bias, *starts, None, longest_query, longest_key or key.size(1)
+            if not log_sums.numel():
+                log_sums = call_private(_ATTEND, *given, 0.0, scale, *window, False)[1]
+            saved = output, log_sums, None, *((seed, offset) if dropout else (None, None)), bias_requires_grad
+            return tuple(call_private(_ATTEND_BACKWARD, grad, *saved, *given, dropout, scale, *window, False))
     attention = Attention(query, key, value, dropout, seed, scale, window, bias, starts)
     grad_bias = bias.new_empty(bias.shape) if bias is not None and bias_requires_grad else None
     parts = log_sums.unbind() if log_sums.numel() else attention.forward(0)[1]
     return *attention.backward(grad, output, parts, grad_bias), grad_bias
 
 
-@gpu_only("_flash_attention_forward")
+@gpu_only("_flash_attention_forward", private=_FUSED)
 def flash(
     query: Tensor,
     key: Tensor,
@@ -178,8 +198,17 @@ def flash(
     lacking = [name for name, given in others.items() if given is not None]
     if lacking := lacking + ["return_debug_mask"] * (return_debug_mask and dropout > 0):
         raise NotImplementedError(f"torchport's flash attention has no {lacking[0]}. Use `--driver native`.")
-    seed, starts = draw_seed(query, dropout, generator), (query_starts, key_starts)
+    starts = query_starts, key_starts
     window = Window(window_size_left, 0 if causal else window_size_right, aligns_ends=True)
+    if not query.is_cpu:
+        with suppress(Decline):
+            lengths = *starts, seqused_k, longest_query, longest_key
+            output, log_sums, state = call_private(
+                _ATTEND, query, key, value, None, *lengths, dropout, scale, *window, True
+            )
+            unused = state.new_zeros(()).view(torch.uint64)
+            return output, log_sums, state.view(torch.uint64), unused, query.new_empty(0)
+    seed = draw_seed(query, dropout, generator)
     attention = Attention(query, key, value, dropout, seed, scale, window, None, starts, seqused_k)
     output, parts = attention.forward(torch.inf)
     if query_starts is None:
@@ -191,7 +220,7 @@ def flash(
     return output, log_sums, state, offset.view(torch.uint64), query.new_empty(0)
 
 
-@gpu_only("_flash_attention_backward")
+@gpu_only("_flash_attention_backward", private=_FUSED)
 def flash_backward(
     grad: Tensor,
     query: Tensor,
@@ -211,14 +240,29 @@ def flash_backward(
     scale: float | None = None,
     window_size_left: int | None = None,
     window_size_right: int | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    seed = state.view(torch.long)[0] if dropout else state
+    grad_logsumexp: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    seed, offset = state.view(torch.long).unbind() if dropout else (None, None)
+    starts = query_starts, key_starts
     window = Window(window_size_left, 0 if causal else window_size_right, aligns_ends=True)
-    attention = Attention(query, key, value, dropout, seed, scale, window, None, (query_starts, key_starts))
-    return attention.backward(grad, output, [log_sums.mT[place].T for place in attention.queries()])
+    if not query.is_cpu:
+        with suppress(Decline):
+            saved = output, log_sums, grad_logsumexp, seed, offset, False
+            given = query, key, value, None, *starts, None, longest_query, longest_key
+            return tuple(
+                call_private(_ATTEND_BACKWARD, grad, *saved, *given, dropout, scale, *window, True)[:3]
+            )
+    attention = Attention(
+        query, key, value, dropout, state if seed is None else seed, scale, window, None, starts
+    )
+    by_sequence, grad_sums = (
+        [] if sums is None else [sums.mT[place].T for place in attention.queries()]
+        for sums in (log_sums, grad_logsumexp)
+    )
+    return attention.backward(grad, output, by_sequence, None, grad_sums)
 
 
-@gpu_only("_scaled_dot_product_flash_attention")
+@gpu_only("_scaled_dot_product_flash_attention", private=_FUSED)
 def flash_by_head(
     query: Tensor,
     key: Tensor,
@@ -237,7 +281,7 @@ def flash_by_head(
     return output.transpose(1, 2), log_sums, None, None, query.size(2), key.size(2), *rest
 
 
-@gpu_only("_scaled_dot_product_flash_attention_backward")
+@gpu_only("_scaled_dot_product_flash_attention_backward", private=_FUSED)
 def flash_by_head_backward(*arguments: Any, scale: float | None = None) -> Any:
     return _turned(*flash_backward(*_turned(*arguments[:5]), *arguments[5:], scale=scale))
 
@@ -260,17 +304,11 @@ def cudnn(
     scale: float | None = None,
     generator: torch.Generator | None = None,
 ) -> tuple[object, ...]:
-    output, log_sums, seed, offset = efficient_by_head(
-        query,
-        key,
-        value,
-        _full_bias(bias, query, key),
-        True,
-        dropout,
-        causal,
-        scale=scale,
-        generator=generator,
-    )
+    arguments = query, key, value, _full_bias(bias, query, key), True, dropout, causal
+    if query.is_cpu:
+        output, log_sums, seed, offset = efficient_by_head(*arguments, scale=scale, generator=generator)
+    else:
+        output, log_sums, seed, offset = aten._scaled_dot_product_efficient_attention(*arguments, scale=scale)
     by_row = log_sums[:, :, : query.size(2), None].contiguous()
     return output, by_row, None, None, query.size(2), key.size(2), seed, offset, None
 
@@ -282,9 +320,11 @@ def cudnn_backward(
     output, log_sums, seed, offset, bias, *_, dropout, causal = saved
     inputs = query, key, value, _full_bias(bias, query, key)
     wanted = [True, True, True, False]
-    return efficient_by_head_backward(
-        grad, *inputs, output, log_sums.flatten(2), seed, offset, dropout, wanted, causal, scale=scale
-    )[:3]
+    run = (
+        efficient_by_head_backward if query.is_cpu else aten._scaled_dot_product_efficient_attention_backward
+    )
+    kept = output, log_sums.flatten(2), seed, offset
+    return tuple(run(grad, *inputs, *kept, dropout, wanted, causal, scale=scale)[:3])
 
 
 @composite("scaled_dot_product_attention", on_shared_memory=True, above_autograd=True, face="xpu")

@@ -21,7 +21,7 @@ from torchport.drivers.cuda.sdk import (
     major_of,
 )
 from torchport.drivers.cuda.tuning import TUNINGS
-from torchport.drivers.fragments import matrix_dtype
+from torchport.drivers.fragments import Units, defined, matrix_dtype
 from torchport.drivers.nccl import Installation
 from torchport.drivers.rtc import RuntimeCompiler
 from torchport.drivers.tuning import Tuning, look_up
@@ -124,7 +124,8 @@ class CudaDriver(Driver):
         return compile_for(open_compiler(self._libraries.nvrtc), kernel, _architecture(device))
 
     def describe(self, index: int, measured: Properties) -> Properties:
-        return {**measured, "matrix_dtypes": matrix_dtypes(_architecture(measured))}
+        units = describe_units(_architecture(measured), int(measured["shared_memory_per_block_optin"]))
+        return {**measured, **units.properties}
 
     def tuning(self, device: Properties) -> Tuning:
         self._check_served((int(device["major"]), int(device["minor"])))  # before anything is planned for it
@@ -160,16 +161,19 @@ def open_compiler(library: str) -> RuntimeCompiler:
     return RuntimeCompiler(library, "nvrtc", "CUBIN", Path(__file__).with_name("prelude.inc"))
 
 
-def matrix_dtypes(architecture: str) -> str:
+def describe_units(architecture: str, tile_bytes: int) -> Units:
     cores = tensor_cores(architecture)
-    return cores.dtypes if cores else ""
+    return cores.units(tile_bytes) if cores else Units()
 
 
 def compile_for(compiler: RuntimeCompiler, kernel: Kernel, architecture: str) -> bytes:
+    ending = b""
     if (dtype := matrix_dtype(kernel)) and (cores := tensor_cores(architecture)):
+        if tile_bytes := defined("TP_TILE_BYTES", kernel.source):
+            ending = int(tile_bytes).to_bytes(4, "little") + b" bytes of dynamic shared memory"
         kernel = replace(kernel, source=cores.source(dtype) + kernel.source)
         architecture += "a" * cores.has_warpgroups
-    return compiler.compile(kernel, compiler_flags(architecture))
+    return compiler.compile(kernel, compiler_flags(architecture)) + ending
 
 
 def compiler_flags(architecture: str) -> list[str]:

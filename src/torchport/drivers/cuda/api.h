@@ -18,6 +18,7 @@ enum : int {
   CU_MEMHOSTALLOC_PORTABLE = 1,
   CU_STREAM_CAPTURE_MODE_RELAXED = 2,
   CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK = 8,
   CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10,
@@ -83,6 +84,7 @@ int cuEventSynchronize(void* event);
 int cuEventElapsedTime(float* milliseconds, void* start, void* end);
 int cuModuleLoadData(void** module, const void* image);
 int cuModuleGetFunction(void** function, void* module, const char* name);
+int cuFuncSetAttribute(void* function, int attribute, int value);
 int cuLaunchKernelEx(const LaunchConfig* config, void* function, void** arguments, void** extra);
 int cuStreamBeginCapture_v2(void* stream, int mode);
 int cuStreamEndCapture(void* stream, void** graph);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <mutex>
 #include <thread>
 
@@ -35,6 +36,13 @@ constexpr std::pair<const char*, int> kAttributes[] = {
     {"pci_bus_id", CU_DEVICE_ATTRIBUTE_PCI_BUS_ID},
     {"pci_device_id", CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID},
     {"pci_domain_id", CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID},
+};
+
+// An image that needs dynamic shared memory ends with the amount and these words. See `compile_for`.
+constexpr std::string_view kSharedBytes = " bytes of dynamic shared memory";
+struct Kernel {
+  void* function;
+  unsigned shared_bytes = 0;
 };
 
 class CudaDriver final : public Driver {
@@ -155,11 +163,18 @@ class CudaDriver final : public Driver {
   }
 
   void* load_kernel(int device, const std::string& image, const std::string& name) override {
-    void *module, *kernel;
+    void* module;
+    Kernel kernel;
     bind(device);
     CALL(cuModuleLoadData, &module, image.c_str());
-    CALL(cuModuleGetFunction, &kernel, module, name.c_str());
-    return kernel;
+    CALL(cuModuleGetFunction, &kernel.function, module, name.c_str());
+    if (image.ends_with(kSharedBytes)) {
+      const char* number = image.data() + image.size() - kSharedBytes.size() - sizeof kernel.shared_bytes;
+      std::memcpy(&kernel.shared_bytes, number, sizeof kernel.shared_bytes);
+      CALL(cuFuncSetAttribute, kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+           kernel.shared_bytes);
+    }
+    return new Kernel(kernel);
   }
   void launch(Queue queue, const KernelCall& call) override {
     c10::SmallVector<void*, 8> arguments;
@@ -169,8 +184,9 @@ class CudaDriver final : public Driver {
     void* stream = bind(queue);
     LaunchAttribute early_start{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     const unsigned attributes = captures_ > 0 && contexts_[queue.device].starts_kernels_early;
-    const LaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream, &early_start, attributes};
-    CALL(cuLaunchKernelEx, &config, call.kernel, arguments.data(), nullptr);
+    const auto& [function, shared_bytes] = *static_cast<Kernel*>(call.kernel);
+    const LaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &early_start, attributes};
+    CALL(cuLaunchKernelEx, &config, function, arguments.data(), nullptr);
   }
   void launch_foreign(Queue queue, const ForeignCall& call) override {
     const auto [x, y, z] = call.grid;

@@ -1,14 +1,14 @@
-// What kernels/generators/matrix_tiles.inc and few_rows.py ask of a driver, on tensor cores. Only their kernels
-// get this text, in CUDA C++ or in OpenCL C. matrix_units.py adds TP_STAGES, TP_WGMMA_TYPES and the fragments.
+// What kernels with tiles ask of a driver, on tensor cores: see kernels/generators/tiles.inc. Only they get this
+// text, in CUDA C++ or in OpenCL C. matrix_units.py adds TP_PAIR_TYPE, the TP_WGMMA macros and the fragments.
 
 #ifdef TP_PTX  // OpenCL: see Note [Editing the PTX] in drivers/opencl/ptx.py
 #define asm __asm__
 #define shared_address(at) ((unsigned)(size_t)(at))
 #define TP_SM_90A "//sm_90a "
 #else
-// Two groups share an SM if their sums fit its registers, so that one multiplies while the other waits.
 #undef TP_KERNEL
-#define TP_KERNEL extern "C" __global__ __launch_bounds__(TP_THREADS, 2 / SETS_OF_SUMS)
+#define TP_KERNEL extern "C" __global__ __launch_bounds__(TP_THREADS, TP_GROUPS_AT_ONCE)
+#define TP_TILE_MEMORY(name) extern __shared__ __align__(1024) Stored name[]
 #define shared_address(at) ((unsigned)__cvta_generic_to_shared(at))
 #define TP_SM_90A
 #endif
@@ -30,7 +30,22 @@ TP_FUNCTION unsigned to_tf32(unsigned bits) {
   return rounded;
 }
 
-#ifdef TP_WGMMA_TYPES
+#define TP_EXP2 approximate_exp2
+TP_FUNCTION float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+#ifdef TP_PAIR_TYPE
+#define TP_PAIR rounded_pair
+TP_FUNCTION unsigned rounded_pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn." TP_PAIR_TYPE ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif
+
+#ifdef TP_WGMMA_64
 // Hopper. Each four warps take 64 rows, and read the tiles in the background.
 #define TP_AWAIT_COPIES(batches) \
   asm volatile("cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(batches) : "memory")
@@ -40,34 +55,50 @@ TP_FUNCTION unsigned to_tf32(unsigned bits) {
 #define TP_PASTE(a, b) a##b
 #define TP_JOIN(a, b) TP_PASTE(a, b)
 
-// For the `part`th quarter of the depth. In units of 16 bytes: the start, the step to the next 64 rows of a
-// factor that runs across the depth, and the step to the next 8 lines. The top bits ask for our order of pieces.
-TP_FUNCTION u64 descriptor(unsigned tile, bool along, int part) {
-  const u64 start = (tile + part * (along ? 32 : 2048) & 0x3ffff) >> 4;
-  return start | (u64)(along ? 1 : 512) << 16 | (u64)64 << 32 | (u64)1 << 62;
+// In units of 16 bytes: the start, the step to the next 64 rows of a factor that runs across the depth, and the
+// step to the next 8 lines. The top bits ask for our order of pieces.
+TP_FUNCTION u64 descriptor(unsigned tile, bool along, int offset) {
+  const unsigned start = ((tile & 0x3ffff) >> 4) + offset / 16;
+  return (u64)(start + ((along ? 1 : 512) << 16)) | (u64)64 << 32 | (u64)1 << 62;
 }
+#define TP_OWN_LINES(tile) (shared_address(tile) + (TP_THREAD >> 7) * 8192)
 
-#define TP_4_SUMS(s, i) "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
-#define TP_16_SUMS(s, i) TP_4_SUMS(s, i), TP_4_SUMS(s, i + 4), TP_4_SUMS(s, i + 8), TP_4_SUMS(s, i + 12)
-#define TP_64_SUMS(s) TP_16_SUMS(s, 0), TP_16_SUMS(s, 16), TP_16_SUMS(s, 32), TP_16_SUMS(s, 48)
-#define TP_64_OPERANDS \
-  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, " \
-  "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, " \
-  "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, " \
-  "%62, %63}"
-#define TP_WGMMA(depth, transposes, sums, a, b)                                                        \
-  asm volatile(TP_SM_90A "wgmma.mma_async.sync.aligned.m64n128" depth TP_WGMMA_TYPES " " TP_64_OPERANDS  \
-               ", %64, %65, 1, 1, 1" transposes ";"                                                    \
-               : TP_64_SUMS(sums) : "l"(a), "l"(b), "n"(!LEFT_ALONG + 0), "n"(!RIGHT_ALONG + 0) : "memory")
-#define TP_WGMMA_64(sums, a, b) TP_WGMMA("k16", ", %66, %67", sums, a, b)
-#define TP_WGMMA_128(sums, a, b) TP_WGMMA("k32", "", sums, a, b)  // bytes cannot be transposed
-#define TP_MULTIPLY_TILES(sums, left, right)                                                           \
-  asm volatile(TP_SM_90A "wgmma.fence.sync.aligned;" : TP_64_SUMS(sums)::"memory");                    \
-  TP_UNROLL for (int part = 0; part < 4; part++)                                                       \
-    TP_JOIN(TP_WGMMA_, LINE)(sums, descriptor(shared_address(left) + TP_THREAD / 128 * 8192, LEFT_ALONG, part), \
-                             descriptor(shared_address(right), RIGHT_ALONG, part));                    \
-  asm volatile(TP_SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory")
-#define TP_AWAIT_SUMS(sums) asm volatile(TP_SM_90A "wgmma.wait_group.sync.aligned 0;" : TP_64_SUMS(sums)::"memory")
+// The compiler must not move a use of these registers past the start or the end of a product.
+#define TP_PIN(kind, values, count) \
+  TP_UNROLL for (int pinned = 0; pinned < (count); pinned++) asm volatile("" : kind((values)[pinned])::"memory")
+#define TP_BEGIN_PRODUCT asm volatile(TP_SM_90A "wgmma.fence.sync.aligned;" ::: "memory")
+#define TP_END_PRODUCT asm volatile(TP_SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory")
+#define TP_AWAIT_PRODUCTS(count) asm volatile(TP_SM_90A "wgmma.wait_group.sync.aligned %0;" ::"n"(count) : "memory")
+#define TP_TAKE_SUMS(sums, count) TP_PIN("+f", sums, count)
+
+#define TP_MULTIPLY_TILES(sums, left, right)                                                     \
+  TP_PIN("+f", sums, COLUMNS / 2);                                                               \
+  TP_BEGIN_PRODUCT;                                                                              \
+  TP_UNROLL for (int part = 0; part < 4; part++)                                                 \
+    TP_JOIN(TP_WGMMA_, COLUMNS)(                                                                 \
+        sums, descriptor(TP_OWN_LINES(left), LEFT_ALONG, part * (LEFT_ALONG ? 32 : 2048)),       \
+        descriptor(shared_address(right), RIGHT_ALONG, part * (RIGHT_ALONG ? 32 : 2048)), 1,     \
+        !LEFT_ALONG + 0, !RIGHT_ALONG + 0);                                                      \
+  TP_END_PRODUCT
+
+// For attention_fragments.inc.
+#define TP_MULTIPLY_ALONG(sums, own, tile, width)                                                  \
+  TP_BEGIN_PRODUCT;                                                                                \
+  TP_UNROLL for (int k = 0; k < (width); k += 16) {                                                \
+    const u64 a = descriptor(TP_OWN_LINES(own), true, k / 64 * OWN * 128 + k % 64 * 2);            \
+    const u64 b = descriptor(shared_address(tile), true, k / 64 * OTHER * 128 + k % 64 * 2);       \
+    if (k) TP_JOIN(TP_WGMMA_, OTHER)(sums, a, b, 1, 0, 0);                                         \
+    else TP_JOIN(TP_WGMMA_, OTHER)(sums, a, b, 0, 0, 0);                                           \
+  }                                                                                                \
+  TP_END_PRODUCT
+#define TP_MULTIPLY_ACROSS(totals, words, tile, width)                                                     \
+  TP_PIN("+f", totals, (width) / 2);                                                                       \
+  TP_PIN("+r", words, OTHER / 4);                                                                          \
+  TP_BEGIN_PRODUCT;                                                                                        \
+  TP_UNROLL for (int k = 0; k < OTHER; k += 16) TP_UNROLL for (int n = 0; n < (width); n += 64)            \
+    TP_WGMMA_WORDS(totals + n / 2, words + k / 4,                                                          \
+                   descriptor(shared_address(tile), false, (n / 64 * OTHER + k) * 128), 1, 0, 1);          \
+  TP_END_PRODUCT
 
 #else
 #define TP_AWAIT_COPIES(batches) asm volatile("cp.async.wait_group %0;" ::"n"(batches) : "memory")
@@ -77,7 +108,7 @@ TP_FUNCTION void load_blocks(unsigned* to, unsigned tile, int along, int is_left
   const int in_block = TP_THREAD & 7, odd = TP_THREAD >> 3 & 1, late = TP_THREAD >> 4 & 1;
   row += 8 * (is_left ? odd : late);
   piece += is_left ? late : odd;
-  const int line = (along ? row : (row & 64) + 8 * piece) + in_block;
+  const int line = (along ? row : (row & -64) + 8 * piece) + in_block;
   const unsigned at = tile + line * 128 + ((along ? piece : row >> 3 & 7) ^ in_block) * 16;
 #define TP_LDMATRIX(how)                                                                     \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \

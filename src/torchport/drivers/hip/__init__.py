@@ -101,8 +101,8 @@ class HipDriver(Driver):
     def describe(self, index: int, measured: Properties) -> Properties:
         # HIP answers 0, as a block has all of the shared memory without asking.
         optin = measured["shared_memory_per_block_optin"] or measured["shared_memory_per_block"]
-        units = matrix_units.units_of(str(measured["gcnArchName"]), int(measured["warp_size"]))
-        return {**measured, "shared_memory_per_block_optin": optin, "matrix_dtypes": " ".join(units)}
+        units = matrix_units.describe_units(str(measured["gcnArchName"]), int(measured["warp_size"]))
+        return {**measured, "shared_memory_per_block_optin": optin, **units.properties}
 
     def tuning(self, device: Properties) -> Tuning:
         return look_up(TUNINGS, str(device["gcnArchName"]))

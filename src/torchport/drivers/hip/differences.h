@@ -92,6 +92,9 @@ inline int launch_kernel(const LaunchConfig* c, void* function, void** arguments
                                     c->block_z, c->shared_bytes, c->stream, arguments, extra);
 }
 
+// A block has all of the shared memory without asking.
+inline int set_kernel_attribute(void*, int, int) { return hipSuccess; }
+
 // Kernels are compiled for this, such as "gfx942:sramecc+:xnack-". No attribute gives it.
 inline std::string architecture_of(int device) {
   DeviceProperties properties;
@@ -103,8 +106,9 @@ inline std::string architecture_of(int device) {
 inline void* find_call(void* library, const std::string& name) {
 #define OURS(function) {#function, reinterpret_cast<void*>(&function)}
   static const std::map<std::string, void*> ours = {
-      OURS(device_as_context), OURS(set_current_device), OURS(allocate_on_device), OURS(copy_any_direction),
-      OURS(record_event),      OURS(wait_for_event),     OURS(end_stream_capture), OURS(launch_kernel)};
+      OURS(device_as_context),  OURS(set_current_device), OURS(allocate_on_device),
+      OURS(copy_any_direction), OURS(record_event),       OURS(wait_for_event),
+      OURS(end_stream_capture), OURS(launch_kernel),      OURS(set_kernel_attribute)};
 #undef OURS
   runtime = library;
   const auto found = ours.find(name);

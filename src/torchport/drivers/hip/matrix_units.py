@@ -9,7 +9,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from torchport.drivers.base import Kernel
-from torchport.drivers.fragments import Fragments, matrix_dtype
+from torchport.drivers.fragments import Fragments, Units, matrix_dtype
+
+_TILES = "#define TP_IN_ORDER __builtin_amdgcn_sched_barrier(0)\n#define TP_EXP2 __builtin_amdgcn_exp2f\n"
 
 
 def _code(builtin: str, element: str, count: int, sum_type: str, sums: int, arguments: str) -> str:
@@ -30,9 +32,8 @@ def _mfma(depth: int, suffix: str, element: str, count: int) -> Fragments:
     run, (total, sum_type) = depth // 4, ("i32", "int") if suffix.endswith("i8") else ("f32", "float")
     factor = "lane % 16", f"lane / 16 * {run} + item"
     code = _code(f"mfma_{total}_16x16x{depth}{suffix}", element, count, sum_type, 4, "a, b, c, 0, 0, 0")
-    return Fragments(
-        64, 16, 16, depth, factor, factor, ("lane / 16 * 4 + item", "lane % 16"), run, code, sum_type
-    )
+    sums = "lane / 16 * 4 + item", "lane % 16"
+    return Fragments(64, 16, 16, depth, factor, factor, sums, (run, run), code, sum_type)
 
 
 def _wmma(is_rdna3: bool, name: str, element: str) -> Fragments:
@@ -45,7 +46,7 @@ def _wmma(is_rdna3: bool, name: str, element: str) -> Fragments:
         total, sum_type, count, arguments = "i32", "int", run // 4, "true, a, true, b, c, false"
     builtin = f"wmma_{total}_16x16x16_{name}_w32{'' if is_rdna3 else '_gfx12'}"
     code = _code(builtin, element, count, sum_type, 8, arguments)
-    return Fragments(32, 16, 16, 16, factor, factor, sums, run, code, sum_type, copies=1 + is_rdna3)
+    return Fragments(32, 16, 16, 16, factor, factor, sums, (run, run), code, sum_type, copies=1 + is_rdna3)
 
 
 def _rdna(is_rdna3: bool) -> dict[str, Fragments]:
@@ -80,9 +81,14 @@ def units_of(architecture: str, lanes: int) -> dict[str, Fragments]:
     return {dtype: fragments for dtype, fragments in row.items() if fragments.lanes == lanes}
 
 
+def describe_units(architecture: str, lanes: int) -> Units:
+    row = units_of(architecture, lanes)
+    return Units(" ".join(row), lanes, max((unit.copies for unit in row.values()), default=1))
+
+
 def with_units(kernel: Kernel, architecture: str, lanes: int) -> Kernel:
     """A HIP that compiles for another vendor's card has no such builtins, and gets the plain version."""
     fragments = units_of(architecture, lanes).get(matrix_dtype(kernel) or "")
     if not fragments:
         return kernel
-    return replace(kernel, source=f"#ifdef __AMDGCN__\n{fragments.source}#endif\n{kernel.source}")
+    return replace(kernel, source=f"#ifdef __AMDGCN__\n{_TILES}{fragments.source}#endif\n{kernel.source}")

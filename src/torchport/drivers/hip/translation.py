@@ -34,6 +34,8 @@ _NAMES = {
     "CU_EVENT_RECORD_EXTERNAL": "kExternal",
     "CU_EVENT_WAIT_EXTERNAL": "kExternal",
     "cuStreamEndCapture": "end_stream_capture",
+    "cuFuncSetAttribute": "set_kernel_attribute",
+    "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": "kNoSuchAttribute",
     "cuLaunchKernelEx": "launch_kernel",
     "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION": "kNoSuchAttribute",
 }

@@ -14,6 +14,6 @@ _LIBRARIES: dict[str, Any] = {
 TUNINGS = {
     # CDNA: the four wavefronts of an elementwise group take 256 threads. Tiles fit in its 64 KiB of LDS.
     "gfx9*": Tuning(vector_threads=256, **_LIBRARIES),
-    # RDNA: 32 lanes, as on NVIDIA's cards.
-    "gfx1*": Tuning(**_LIBRARIES),
+    # RDNA: 32 lanes, as on NVIDIA's cards. With more fragments of attention, its 256 registers would spill.
+    "gfx1*": Tuning(unit_registers=152, **_LIBRARIES),
 }

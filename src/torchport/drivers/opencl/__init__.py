@@ -91,8 +91,7 @@ class OpenClDriver(Driver):
         return len(self._devices)
 
     def describe(self, index: int, measured: Properties) -> Properties:
-        cores = self._compilers[int(measured["opencl_index"])].tensor_cores
-        return {**measured, "matrix_dtypes": cores.dtypes if cores else ""}
+        return {**measured, **self._compilers[int(measured["opencl_index"])].units.properties}
 
     def tuning(self, device: Properties) -> Tuning:
         return look_up(TUNINGS, self._devices[int(device["opencl_index"])].architecture)
@@ -101,7 +100,7 @@ class OpenClDriver(Driver):
         if not self._devices:
             return "CUDA_VISIBLE_DEVICES hides every device"
         first, dnn = self._devices[0], onednn.load()
-        features = [feature for feature in ("usm", "subgroups", "fp16", "fp64") if first.has(feature)]
+        features = [feature for feature in ("usm", "subgroups", "dpas", "fp16", "fp64") if first.has(feature)]
         library = "oneDNN {}.{}.{}".format(*dnn.version) if dnn else "no oneDNN"
         if dnn and not dnn.serves(first.kind):
             library += ", which was not built for OpenCL and goes unused"

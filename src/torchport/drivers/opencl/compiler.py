@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torchport.drivers.base import Kernel
 from torchport.drivers.cuda.matrix_units import TensorCores, tensor_cores
-from torchport.drivers.fragments import matrix_dtype
-from torchport.drivers.opencl import ptx
+from torchport.drivers.fragments import Units, matrix_dtype
+from torchport.drivers.opencl import matrix_units, ptx
 from torchport.drivers.opencl.devices import INTEL, WITHOUT, Device
 from torchport.drivers.opencl.loader import OpenCl, as_text
 from torchport.errors import TorchportError, say
@@ -42,20 +42,39 @@ def feature_flags(kernel: Kernel, sub_group: int, fp16: bool, fp64: bool) -> lis
     return ["-w", *(f"-D{switch}" for switch, is_on in switches.items() if is_on)]
 
 
+def source_and_flags(
+    kernel: Kernel, dpas_lanes: int, sub_group: int, fp16: bool, fp64: bool
+) -> tuple[str, list[str]]:
+    """With Intel's matrix instruction, if the kernel asks for one that the device has."""
+    if fragments := matrix_units.DPAS.get(dpas_lanes, {}).get(matrix_dtype(kernel) or ""):
+        flags = feature_flags(kernel, dpas_lanes, fp16, fp64)
+        return fragments.source + kernel.source, [*flags, *matrix_units.FLAGS]
+    return kernel.source, feature_flags(kernel, sub_group, fp16, fp64)
+
+
 class Compiler:
     def __init__(self, opencl: OpenCl, context: c_void_p, device: Device) -> None:
         self._opencl, self._context, self._device = opencl, context, device
         self._prelude = PRELUDE.read_text()
-        self._features = device.sub_group, device.has("fp16"), device.has("fp64")
+        self._features = device.dpas_lanes, device.sub_group, device.has("fp16"), device.has("fp64")
         self.flags = ["-cl-fp32-correctly-rounded-divide-sqrt"] if device.divides_exactly else []
         if (device.vendor, device.kind) == (INTEL, "gpu"):
             self.flags += INTEL_GPU_FLAGS
 
     def compile(self, kernel: Kernel) -> bytes:
-        flags = [*self.flags, *self._ptx_flags, *feature_flags(kernel, *self._features)]
+        source, flags = source_and_flags(kernel, *self._features)
+        flags = [*self.flags, *self._ptx_flags, *flags]
         if (dtype := matrix_dtype(kernel)) and (cores := self.tensor_cores):
-            return self._cached(kernel.name, self._prelude + cores.source(dtype) + kernel.source, flags, True)
-        return self._cached(kernel.name, self._prelude + kernel.source, flags)
+            return self._cached(kernel.name, self._prelude + cores.source(dtype) + source, flags, True)
+        return self._cached(kernel.name, self._prelude + source, flags)
+
+    @property
+    def units(self) -> Units:
+        if cores := self.tensor_cores:
+            return cores.units(ptx.WARPGROUP_BYTES if cores.has_warpgroups else 0)
+        if lanes := self._device.dpas_lanes:
+            return Units(" ".join(matrix_units.DPAS[lanes]), lanes, is_proven=False)
+        return Units()
 
     def binary_of(self, name: str, program: c_void_p) -> bytes:
         """Of a program that was made from SPIR-V."""

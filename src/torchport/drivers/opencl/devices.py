@@ -7,6 +7,7 @@ from ctypes import c_uint64, c_void_p
 
 from torchport.drivers import hardware, visibility
 from torchport.drivers.base import Properties
+from torchport.drivers.opencl import matrix_units
 from torchport.drivers.opencl.loader import REMEDY, OpenCl, as_text
 from torchport.errors import TorchportError
 
@@ -45,6 +46,7 @@ CL_DEVICE_NUM_SUB_SLICES_PER_SLICE_INTEL = 0x4253
 # What can be switched off, to work round a fault of a vendor's driver.
 _OPTIONAL = {
     "subgroups": "cl_intel_subgroups",
+    "dpas": matrix_units.EXTENSION,
     "fp16": "cl_khr_fp16",
     "fp64": "cl_khr_fp64",
     "usm": "cl_intel_unified_shared_memory",
@@ -89,6 +91,14 @@ class Device:
         """Sub-groups of 32, which shuffle and vote."""
         sizes = memoryview(self._info(CL_DEVICE_SUB_GROUP_SIZES_INTEL)).cast("P")
         return self.has("subgroups") and self.has("cl_khr_subgroup_ballot") and 32 in sizes
+
+    @property
+    def dpas_lanes(self) -> int:
+        """Those of Intel's matrix instruction, or 0."""
+        if not (self.has("dpas") and self.sub_group):
+            return 0
+        lanes = min(memoryview(self._info(CL_DEVICE_SUB_GROUP_SIZES_INTEL)).cast("P"))
+        return lanes if lanes in matrix_units.DPAS else 0
 
     @property
     def ptx_generation(self) -> int:

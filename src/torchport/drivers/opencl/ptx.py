@@ -8,7 +8,10 @@ those instructions are compiled as comments, and the text is edited afterwards.
 
 import re
 
+from torchport.drivers.fragments import defined
+
 _HIDDEN = b"//sm_90a "
+WARPGROUP_BYTES = 224 << 10  # of local memory: sm_90a lifts the limit that the device reports
 
 _TRIAL = """
 __kernel __attribute__((reqd_work_group_size(256, 1, 1))) void trial(__global unsigned* x) {{
@@ -20,12 +23,12 @@ __kernel __attribute__((reqd_work_group_size(256, 1, 1))) void trial(__global un
 }}
 """
 WARP_TRIAL = _TRIAL.format(words=8192, instruction="cp.async.commit_group")
-WARPGROUP_TRIAL = _TRIAL.format(words=3 * 8192, instruction="//sm_90a wgmma.fence.sync.aligned")
+WARPGROUP_TRIAL = _TRIAL.format(words=WARPGROUP_BYTES // 4, instruction="//sm_90a wgmma.fence.sync.aligned")
 
 
 def edited(binary: bytes, source: str) -> bytes | None:
     """For a kernel on tensor cores. None if the binary is not the PTX that we know."""
-    groups = 1 if "#define SETS_OF_SUMS 2" in source else 2  # as matrix_units.inc asks of NVRTC
+    groups = int(defined("TP_GROUPS_AT_ONCE", source) or 1)  # as matrix_units.inc asks of NVRTC
     binary, count = re.subn(rb"(?m)^\.reqntid .*", rb"\g<0>\n.minnctapersm %d" % groups, binary)
     if _HIDDEN in binary:
         binary = re.sub(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary).replace(_HIDDEN, b"")

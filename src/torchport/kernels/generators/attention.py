@@ -1,63 +1,155 @@
-"""Attention kernels that take the keys a tile at a time, so that no score goes to global memory."""
+"""A call of attention, and what each of its kernels starts from."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchport.kernels.declines import require
-from torchport.kernels.dtypes import BITS, FLOAT
-from torchport.kernels.generators.folds import Fold, sums
-from torchport.kernels.generators.reduction import reduce
+from torchport.kernels.dtypes import BITS, FLOAT, INT
 from torchport.kernels.plan import Plan
 from torchport.kernels.source import Writer, strided
 from torchport.kernels.target import source_file
-from torchport.kernels.tensors import Number, Tensor, Value, ceiling, power_of_two
+from torchport.kernels.tensors import Number, Shape, Tensor, Value
 
-_EDGE, _STEP, _OWN = 64, 16, 4  # a group's tile, what it stages at once, and a thread's share of an edge
-_ACROSS = _EDGE // _OWN
-_MOST_FEATURES = 128  # more would not fit in registers
-_LOWEST = "-3.4028234e38f"
-_EACH_I, _EACH_J = (f"TP_UNROLL for (int {index} = 0; {index} < {_OWN}; {index}++)" for index in "ij")
-_EACH = f"{_EACH_I} {_EACH_J}"
+LOWEST = "-3.4028234e38f"
+# Philox gives each row a key. A draw of its own for each weight would cost several times the products, so the
+# column is mixed in by the multiplications of MurmurHash3's last step.
+DROPOUT = f"""{source_file("generators/philox.inc")}
+TP_FUNCTION u32 key_of_row(u64 seed, u64 offset, u64 row) {{ return philox(seed, row, offset / 4).at[0]; }}
+TP_FUNCTION u32 word_for(u32 row_key, u32 column) {{
+const u32 start = row_key + column * 0x9e3779b9u, mixed = (start ^ start >> 16) * 0x85ebca6bu;
+return (mixed ^ mixed >> 13) * 0xc2b2ae35u;
+}}"""
 
 
+class Window(NamedTuple):
+    """How far a query sees behind and ahead of its own place. None, or less than 0, is no limit."""
+
+    behind: int | None = None
+    ahead: int | None = None
+    aligns_ends: bool = False  # the last query's place is the last key's; else the first's is the first's
+
+    @property
+    def limits(self) -> tuple[int | None, int | None]:
+        behind, ahead = (None if reach is None or reach < 0 else reach for reach in (self.behind, self.ahead))
+        return behind, ahead
+
+    @property
+    def hides_keys(self) -> bool:
+        return self.limits != (None, None)
+
+
+class Packing(NamedTuple):
+    """Sequences of different lengths. With starts they lie one after another, and the batch's stride is 0."""
+
+    query_starts: Tensor | None = None  # and the end of the last
+    key_starts: Tensor | None = None
+    key_lengths: Tensor | None = None
+    longest_query: int = 0
+    longest_key: int = 0
+    has_sums_apart: bool = False  # the log-sum-exp is not packed, but has a row for each sequence
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: given for name, given in self._asdict().items() if isinstance(given, Tensor)}
+
+
+class Draws(NamedTuple):
+    """Where the generator stood."""
+
+    seed: Tensor
+    offset: Tensor
+
+
+@dataclass(frozen=True)
 class Attention:
-    """The arguments of one call. Tensors are (batch, head, position, feature)."""
+    """Tensors are (batch, head, position, feature). The bias has a size for each score."""
 
-    def __init__(
-        self,
+    plan: Plan
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    bias: Tensor | None
+    dropout: float
+    scale: float
+    window: Window
+    packing: Packing
+
+    @classmethod
+    def checked(
+        cls,
         plan: Plan,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
+        inputs: tuple[Tensor, Tensor, Tensor],
         bias: Tensor | None,
         dropout: Number,
-        causal: bool,
         scale: Number | None,
-    ) -> None:
+        window: Window,
+        packing: Packing,
+    ) -> "Attention":
+        query, key, value = inputs
         require(query.rank == key.rank == value.rank == 4, "the query, the key or the value is not 4-D")
         require(query.dtype.unrounded is FLOAT, "the query is not float32, float16 or bfloat16")
         require(query.dtype is key.dtype is value.dtype, "the query, the key and the value differ in dtype")
         require(query.numel and key.numel and value.numel, "the query, the key or the value is empty")
-        self.batches, self.heads, self.rows, features = query.sizes
-        self.columns = key.sizes[2]
-        require(self.heads % key.sizes[1] == 0, "the key's heads do not divide the query's")
+        batches, heads, rows, features = query.sizes
+        require(heads % key.sizes[1] == 0, "the key's heads do not divide the query's")
         require(dropout.within(0, 1), "the dropout is not a probability")
         require(
-            key.sizes[:3] == value.sizes[:3] and (key.sizes[0], key.sizes[3]) == (self.batches, features),
+            key.sizes[:3] == value.sizes[:3] and (key.sizes[0], key.sizes[3]) == (batches, features),
             "the shapes of the query, the key and the value do not match",
         )
         require(bias is None or bias.dtype.kind == "real", "the mask is integral or complex")
-        self.plan = plan
-        self.query, self.key, self.value = query, key, value
-        self.bias = bias and bias.expand((self.batches, self.heads, self.rows, self.columns))
-        self.dropout = dropout.value
-        self.causal = causal
-        self.scale = 1 / math.sqrt(features) if scale is None else scale.value
-        self.exp = "fast_exp" if query.dtype.size == 2 else "exp"
+        require(bias is None or packing.query_starts is None, "packed sequences have a bias")
+        for name, given in packing.tensors.items():
+            is_right = given.dtype is INT and given.sizes == (batches + name.endswith("starts"),)
+            require(is_right, "the sequences' starts or lengths are not one int32 for each")
+        bias = bias and bias.expand((batches, heads, rows, key.sizes[2]))
+        factor = 1 / math.sqrt(features) if scale is None else scale.value
+        return cls(plan, query, key, value, bias, dropout.value, factor, window, packing)
+
+    @property
+    def batches(self) -> int:
+        return self.query.sizes[0]
+
+    @property
+    def heads(self) -> int:
+        return self.query.sizes[1]
+
+    @property
+    def rows(self) -> int:
+        """Of the longest sequence."""
+        return min(self.packing.longest_query, self.query.sizes[2]) if self.is_packed else self.query.sizes[2]
+
+    @property
+    def columns(self) -> int:
+        return min(self.packing.longest_key, self.key.sizes[2]) if self.is_packed else self.key.sizes[2]
+
+    @property
+    def is_packed(self) -> bool:
+        return self.packing.query_starts is not None
+
+    @property
+    def is_causal(self) -> bool:
+        behind, ahead = self.window.limits
+        return behind is None and ahead == 0 and (not self.window.aligns_ends or self.rows == self.columns)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the sequences are alike, and each query sees all keys or those up to its own place."""
+        return not self.packing.tensors and (self.is_causal or not self.window.hides_keys)
 
     @property
     def score_count(self) -> int:
         return self.batches * self.heads * self.rows * self.columns
+
+    @property
+    def result_sizes(self) -> Shape:
+        return (*self.query.sizes[:3], self.value.sizes[3])
+
+    @property
+    def exp(self) -> str:
+        return "fast_exp" if self.query.dtype.size == 2 else "exp"
 
     @property
     def dropout_values(self) -> dict[str, Value]:
@@ -67,334 +159,77 @@ class Attention:
             "boost": Value(1 / (1 - self.dropout) if self.dropout < 1 else 0, FLOAT),
         }
 
+    def per_position(self, like: Tensor, *sizes: int) -> tuple[Shape, Shape]:
+        """The sizes of memory for so much at each head and position of `like`, and those of its view."""
+        seen = self.batches, self.heads, like.sizes[2], *sizes
+        return (1 if self.is_packed else self.batches, *seen[1:]), seen
 
-def dropout_draw(row_of_all: str, column: str) -> str:
-    """The four words for a column and its neighbours. Every kernel must draw the same for them."""
-    return f"philox(seed, (u64){row_of_all} + ((u64)({column} / 4) << 40), offset)"
 
+class Kernel:
+    """A tensor whose name ends in "key" or "value" has the keys' positions."""
 
-class _Kernel:
     def __init__(
-        self,
-        call: Attention,
-        name: str,
-        inputs: Mapping[str, Tensor],
-        outputs: Mapping[str, Tensor],
-        threads: int = 0,
+        self, call: Attention, writer: Writer, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
-        self.call = call
-        self.writer = Writer(call.plan, name, threads=threads)
-        inputs = {"query": call.query, "key": call.key, "value": call.value, **inputs}
-        if call.bias is not None:
-            inputs["bias"] = call.bias
+        self.call, self.writer = call, writer
         self.tensors = {**inputs, **outputs}
-        self.writer.operands({**inputs, "scale": Value(call.scale, FLOAT)}, outputs)
-        for tensor_name, tensor in self.tensors.items():
-            self.writer.strides(tensor_name, tensor)
-        self.writer.sizes(
-            heads=call.heads,
-            repeats=call.heads // call.key.sizes[1],
-            rows=call.rows,
-            columns=call.columns,
+        writer.operands({**inputs, **call.packing.tensors}, outputs)
+        for name, tensor in {**self.tensors, **call.packing.tensors}.items():
+            writer.strides(name, tensor)
+        writer.divisor("heads", call.heads)
+        writer.divisor("repeats", call.heads // call.key.sizes[1])
+        writer.sizes(
+            all_rows=call.query.sizes[2],
+            all_columns=call.key.sizes[2],
             features=call.query.sizes[3],
             results=call.value.sizes[3],
         )
 
+    def enter(self, plane: str, longest: tuple[str, int] | None = None) -> str:
+        """Declares `batch`, `head`, `rows` and `columns`, and moves each tensor to that head's start.
+
+        `longest` names the count that the launch relies on, and the most that it may be.
+        """
+        call, starts = self.call, {"rows": "0", "columns": "0"}
+        lines = [
+            f"const Index batch = DIVIDE({plane}, heads), head = {plane} - batch * heads;",
+            "const Index shared_head = DIVIDE(head, repeats);",
+            "Index rows = all_rows, columns = all_columns, rows_start = 0, columns_start = 0;",
+        ]
+        given = call.packing.tensors
+        for count, name in (("rows", "query_starts"), ("columns", "key_starts")):
+            if name in given:
+                starts[count], first = f"{count}_start", strided(name, "batch")
+                lines.append(f"{count}_start = {first}; {count} = {strided(name, 'batch + 1')} - {first};")
+        if "key_lengths" in given:
+            lines.append(f"columns = {strided('key_lengths', 'batch')};")
+        if given:
+            self.writer.may_fault()
+            wrong = [f"{n}_start < 0 || {n} < 0 || {n} > all_{n} - {n}_start" for n in starts]
+            if longest:
+                self.writer.size("longest", longest[1])
+                wrong.append(f"{longest[0]} > longest")
+            lines.append(f"if ({' || '.join(wrong)}) {{ REPORT_FAULT(FAILED_ASSERTION, 0, 0) return; }}")
+        for name, tensor in self.tensors.items():
+            if tensor.rank > 2:
+                head = "shared_head" if name in ("key", "value") else "head"
+                start = starts["columns" if name.endswith(("key", "value")) else "rows"]
+                is_apart = name == "log_sums" and call.packing.has_sums_apart
+                offset = f"batch * {name}_stride0 + {head} * {name}_stride1"
+                lines.append(f"{name}_data += {offset} + {'0' if is_apart else start} * {name}_stride2;")
+        return "\n".join(lines)
+
     def at(self, name: str, *place: str) -> str:
-        return strided(name, "batch", "shared_head" if name.endswith(("key", "value")) else "head", *place)
+        terms = (f"({coordinate}) * {name}_stride{axis}" for axis, coordinate in enumerate(place, 2))
+        return f"{name}_data[{' + '.join(terms)}]"
 
     def load(self, name: str, *place: str) -> str:
         return self.tensors[name].dtype.load(self.at(name, *place))
 
     def store(self, name: str, value: str, *place: str) -> str:
-        return f"{self.at(name, *place)} = {self.tensors[name].dtype.store(value)};"
+        return f"{self.at(name, *place)} = {self.tensors[name].dtype.store(f'({value})')};"
 
-    def score(self, product: str) -> str:
-        bias = "" if self.call.bias is None else f" + {self.load('bias', 'row', 'column')}"
-        return f"{product} * scale{bias}"
-
-
-def by_query(call: Attention, out: Tensor, log_sums: Tensor) -> None:
-    """For decoding: a group takes one query, and each thread one key of a tile."""
-    kernel = _Kernel(call, "attention", {}, {"out": out, "log_sums": log_sums})
-    writer, load = kernel.writer, kernel.load
-    Fold({"top": (FLOAT, "0")}, "", "a.top = fmax(a.top, b.top);").declare(writer, "Top", writer.threads)
-    sums(FLOAT, total="0").declare(writer, "Total", writer.threads)
-    across = power_of_two(out.sizes[3])
-    body = f"""TP_SHARED float weights[TP_THREADS];
-TP_SHARED Top tops[TP_SHARED_FOLDS];
-TP_SHARED Total totals[TP_SHARED_FOLDS];
-const Index row = (Index)TP_GROUP % rows, head = (Index)TP_GROUP / rows % heads;
-const Index batch = (Index)TP_GROUP / rows / heads;
-const Index shared_head = head / repeats, end = {"TP_MIN(columns, row + 1)" if call.causal else "columns"};
-const int feature = TP_MIN(TP_THREAD % {across}, results - 1), slice = TP_THREAD / {across};
-float top = {_LOWEST}, sum = 0;
-Total mine = Total_start();
-for (Index first = 0; first < end; first += TP_THREADS) {{
-const Index column = TP_MIN(first + TP_THREAD, end - 1);
-float score = 0;
-_Pragma("unroll 16") for (Index i = 0; i < features; i++)
-score += {load("query", "row", "i")} * {load("key", "column", "i")};
-score = {kernel.score("score")};
-if (first + TP_THREAD >= end) score = -TP_INFINITY;
-Top seen; seen.top = fmax(top, score);
-seen = Top_across(seen, tops);
-const float shrink = {call.exp}(top - seen.top), weight = {call.exp}(score - seen.top);
-top = seen.top; mine.total = mine.total * shrink + weight; sum *= shrink;
-weights[TP_THREAD] = weight;
-TP_BARRIER;
-const int present = TP_MIN(end - first, TP_THREADS);
-_Pragma("unroll 16") for (int i = slice; i < present; i += TP_THREADS / {across})
-sum += weights[i] * {load("value", "first + i", "feature")};
-TP_BARRIER;
-}}
-const float total = Total_across(mine, totals).total;
-weights[TP_THREAD] = sum;
-TP_BARRIER;
-if (TP_THREAD >= results) return;
-for (int i = TP_THREAD + {across}; i < TP_THREADS; i += {across}) sum += weights[i];
-{kernel.store("out", "total == 0 ? 0 : sum / total", "row", "feature")}
-if (TP_THREAD == 0) {kernel.store("log_sums", "total == 0 ? 0 : top + log(total)", "row")}"""
-    writer.launch(body, call.batches * call.heads * call.rows, cooperates=True)
-
-
-def fits_in_tiles(call: Attention) -> bool:
-    features = max(call.query.sizes[3], call.value.sizes[3])
-    return features <= _MOST_FEATURES and call.plan.target.most_threads >= _ACROSS**2
-
-
-class _Tiles(_Kernel):
-    """A group owns a tile of queries, or of keys, and meets each tile of the other kind in turn.
-
-    Thread (y, x) holds the square of scores for its own positions 4y + i and the others 4x + j.
-    """
-
-    def __init__(
-        self,
-        call: Attention,
-        name: str,
-        inputs: Mapping[str, Tensor],
-        outputs: Mapping[str, Tensor],
-        state: Mapping[str, Tensor],
-        owns_keys: bool = False,
-    ) -> None:
-        super().__init__(call, name, inputs, outputs, _ACROSS**2)
-        self._owns_keys = owns_keys
-        self._owned, self._others = ("columns", "rows") if owns_keys else ("rows", "columns")
-        self._four = self.writer.vector(FLOAT, _OWN)
-        if call.dropout:
-            self.writer.declare(source_file("generators/philox.inc"))
-            self.writer.operands({**state, **call.dropout_values}, {})
-
-    def products(self, name: str, own: str, other: str, depth: str) -> str:
-        """Declares `name[i][j]`, the dot products of two tensors' positions."""
-
-        def stage(tensor: str, first: str, count: str, side: int) -> str:
-            element = self.load(tensor, f"TP_MIN({first} + place, {count} - 1)", "reached + x")
-            cell = f"staged[({side * _STEP} + x) * {_ACROSS + 1} + place / {_OWN}].at[place % {_OWN}]"
-            return f"{cell} = reached + x < {depth} ? {element} : 0;"
-
-        return f"""float {name}[{_OWN}][{_OWN}];
-{_EACH} {name}[i][j] = 0;
-for (Index reached = 0; reached < {depth}; reached += {_STEP}) {{
-{_EACH_I} {{
-const int place = y + i * {_ACROSS};
-{stage(own, "first_own", self._owned, 0)}
-{stage(other, "first_other", self._others, 1)}
-}}
-TP_BARRIER;
-TP_UNROLL for (int k = 0; k < {_STEP}; k++) {{
-const {self._four} a = staged[k * {_ACROSS + 1} + y], b = staged[({_STEP} + k) * {_ACROSS + 1} + x];
-{_EACH} {name}[i][j] += a.at[i] * b.at[j];
-}}
-TP_BARRIER;
-}}"""
-
-    def for_each_score(self, code: str) -> str:
-        """`code` sees `row`, `column`, the masked `score` of `s[i][j]`, and the factor `kept`."""
-        own, other = f"first_own + {_OWN} * y + i", f"first_other + {_OWN} * x + j"
-        row, column, by_row, by_column = (other, own, "j", "i") if self._owns_keys else (own, other, "i", "j")
-        is_seen = f"{row} < rows && {column} < columns" + f" && {column} <= row" * self.call.causal
-        draw, kept = "", "1"
-        if self.call.dropout:
-            first_column = column.removesuffix(f" + {by_column}")
-            words = dropout_draw("((u64)(batch * heads + head) * rows + row)", f"({first_column})")
-            draw, kept = f"const Draw draw = {words};", f"draw.at[{by_column}] < limit ? 0 : boost"
-        return f"""TP_UNROLL for (int {by_row} = 0; {by_row} < {_OWN}; {by_row}++) {{
-const Index row = TP_MIN({row}, rows - 1);
-{draw}
-TP_UNROLL for (int {by_column} = 0; {by_column} < {_OWN}; {by_column}++) {{
-const Index column = TP_MIN({column}, columns - 1);
-const int is_seen = {is_seen};
-const float unmasked = {self.score("s[i][j]")}, score = is_seen ? unmasked : -TP_INFINITY, kept = {kept};
-{code}
-}} }}"""
-
-    def totals(self, name: str) -> str:
-        """Declares `{name}_total[part][i][j]`, which holds feature 64 part + 4x + j of an output."""
-        each_part = self._each_part(name)
-        return f"""float {name}_total[{ceiling(self.tensors[name].sizes[3], _EDGE)}][{_OWN}][{_OWN}];
-{each_part} {_EACH} {name}_total[part][i][j] = 0;"""
-
-    def rescale(self, name: str, factor: str) -> str:
-        return f"{self._each_part(name)} {_EACH_J} {name}_total[part][i][j] *= {factor};"
-
-    def add_up(self, name: str, weights: str, other: str, width: str) -> str:
-        """Adds the other positions' features, each by its weight, to an output's totals."""
-        each_part, pitch = self._each_part(name), _ACROSS + 1
-        element = self.load(other, "first_other + reached + y", "feature")
-        return f"""{_EACH_J} {{
-{self._four} four; {_EACH_I} four.at[i] = {weights}[i][j];
-weights[({_OWN} * x + j) * {pitch} + y] = four;
-}}
-for (int reached = 0; reached < {_EDGE} && first_other + reached < {self._others}; reached += {_STEP}) {{
-{each_part} {_EACH_J} {{
-const int in_part = x + j * {_ACROSS}, feature = part * {_EDGE} + in_part;
-staged[(part * {_STEP} + y) * {pitch} + in_part / {_OWN}].at[in_part % {_OWN}] =
-first_other + reached + y < {self._others} && feature < {width} ? {element} : 0;
-}}
-TP_BARRIER;
-TP_UNROLL for (int k = 0; k < {_STEP}; k++) {each_part} {{
-const {self._four} a = weights[(reached + k) * {pitch} + y], b = staged[(part * {_STEP} + k) * {pitch} + x];
-{_EACH} {name}_total[part][i][j] += a.at[i] * b.at[j];
-}}
-TP_BARRIER;
-}}"""
-
-    def write(self, name: str, factor: str, width: str) -> str:
-        return f"""{self._each_part(name)} {_EACH} {{
-const Index own = first_own + {_OWN} * y + i, feature = part * {_EDGE} + {_OWN} * x + j;
-if (own < {self._owned} && feature < {width})
-{self.store(name, f"{name}_total[part][i][j] * ({factor})", "own", "feature")}
-}}"""
-
-    def launch(self, before: str, each_tile: str, after: str) -> None:
-        call = self.call
-        if self._owns_keys:
-            tiles, planes = ceiling(call.columns, _EDGE), call.key.sizes[1]
-            head, tile = "shared_head = plane", "(Index)TP_GROUP % tiles"
-            loop = f"""for (Index head = plane * repeats; head < (plane + 1) * repeats; head++)
-for (Index first_other = {"first_own" if call.causal else "0"}; first_other < rows; first_other += {_EDGE})"""
-        else:
-            tiles, planes = ceiling(call.rows, _EDGE), call.heads
-            # Later queries see more keys, so they start first.
-            head, tile = "head = plane, shared_head = head / repeats", "tiles - 1 - (Index)TP_GROUP % tiles"
-            end = f"TP_MIN(columns, first_own + {_EDGE})" if call.causal else "columns"
-            loop = f"for (Index first_other = 0; first_other < {end}; first_other += {_EDGE})"
-        self.writer.sizes(tiles=tiles, planes=planes)
-        body = f"""TP_SHARED {self._four} staged[{2 * _STEP * (_ACROSS + 1)}];
-TP_SHARED {self._four} weights[{_EDGE * (_ACROSS + 1)}];
-{"const u64 seed = seed_data[0], offset = offset_data[0];" if call.dropout else ""}
-const int x = TP_THREAD % {_ACROSS}, y = TP_THREAD / {_ACROSS};
-const Index plane = (Index)TP_GROUP / tiles % planes, batch = (Index)TP_GROUP / tiles / planes;
-const Index {head}, first_own = ({tile}) * {_EDGE};
-{before}
-{loop} {{
-{self.products("s", *(("key", "query") if self._owns_keys else ("query", "key")), "features")}
-{each_tile}
-}}
-{after}"""
-        self.writer.launch(body, call.batches * planes * tiles, cooperates=True)
-
-    def _each_part(self, name: str) -> str:
-        return f"TP_UNROLL for (int part = 0; part < {ceiling(self.tensors[name].sizes[3], _EDGE)}; part++)"
-
-
-def _forward(
-    call: Attention, outputs: Mapping[str, Tensor], state: Mapping[str, Tensor], ending: str
-) -> None:
-    """`ending` sees each row's largest score `top[i]`, and the `total` of its exponentials."""
-    kernel, has_out = _Tiles(call, "attention_tiles", {}, outputs, state), "out" in outputs
-    Fold({"top": (FLOAT, "0")}, "", "a.top = fmax(a.top, b.top);").declare(kernel.writer, "Top", _ACROSS)
-    sums(FLOAT, total="0").declare(kernel.writer, "Total", _ACROSS)
-    before = f"""TP_SHARED Top tops[{_OWN}][TP_SHARED_FOLDS];
-float top[{_OWN}], share[{_OWN}];
-{_EACH_I} {{ top[i] = {_LOWEST}; share[i] = 0; }}
-{kernel.totals("out") if has_out else ""}"""
-    each_tile = f"""float factors[{_OWN}][{_OWN}];
-{kernel.for_each_score("s[i][j] = score; factors[i][j] = kept;")}
-{_EACH_I} {{
-Top seen; seen.top = top[i];
-{_EACH_J} seen.top = fmax(seen.top, s[i][j]);
-seen = Top_across(seen, tops[i]);
-const float shrink = {call.exp}(top[i] - seen.top);
-top[i] = seen.top; share[i] *= shrink;
-{kernel.rescale("out", "shrink") if has_out else ""}
-{_EACH_J} {{
-const float weight = {call.exp}(s[i][j] - top[i]);
-share[i] += weight; s[i][j] = weight * factors[i][j];
-}}
-}}
-{kernel.add_up("out", "s", "value", "results") if has_out else ""}"""
-    after = f"""TP_BARRIER;
-{_EACH_I} {{
-Total mine; mine.total = share[i];
-const float total = Total_across(mine, (TP_LOCAL Total*)tops[i]).total;
-const Index row = first_own + {_OWN} * y + i;
-share[i] = total == 0 ? 0 : 1 / total;
-if (x == 0 && row < rows) {{ {ending} }}
-}}
-{kernel.write("out", "share[i]", "results") if has_out else ""}"""
-    kernel.launch(before, each_tile, after)
-
-
-def in_tiles(call: Attention, out: Tensor, log_sums: Tensor, state: Mapping[str, Tensor]) -> None:
-    ending = f"{strided('log_sums', 'batch', 'head', 'row')} = total == 0 ? 0 : top[i] + log(total);"
-    _forward(call, {"out": out, "log_sums": log_sums}, state, ending)
-
-
-def backward_in_tiles(
-    call: Attention,
-    grad_output: Tensor,
-    out: Tensor,
-    log_sums: Tensor,
-    state: Mapping[str, Tensor],
-    results: Mapping[str, Tensor],
-) -> None:
-    """One kernel for the queries and the bias, and one for the keys and values, so that none needs atomics.
-
-    `results` has `grad_query`, `grad_key`, `grad_value`, and perhaps `grad_bias`, filled with zeros.
-    """
-    plan, by_row = call.plan, out.sizes[:3]
-    inputs = {"grad_output": grad_output, "levels": plan.empty(by_row, FLOAT)}
-    level = sums(FLOAT, total="g * o")
-    levels = {"out": inputs["levels"].unsqueeze(3)}
-    reduce(plan, "attention_levels", level, {"g": grad_output, "o": out}, [3], "out = a.total;", levels)
-    peak, share = (strided(name, "batch", "head", "row") for name in ("peaks", "shares"))
-    if call.bias is None:
-        inputs["peaks"], share = log_sums, "1"
-    else:  # a row that a large finite bias hides whole loses its sum when the two are added
-        statistics = {name: plan.empty(by_row, FLOAT) for name in ("peaks", "shares")}
-        _forward(call, statistics, state, f"{peak} = top[i]; {share} = share[i];")
-        inputs |= statistics
-    slopes = f"""const float weight = {call.exp}(score - {peak}) * {share};
-s[i][j] = weight * kept;
-slopes[i][j] = weight * (slopes[i][j] * kept - {strided("levels", "batch", "head", "row")});"""
-
-    of_queries = {name: results[name] for name in ("grad_query", "grad_bias") if name in results}
-    kernel = _Tiles(call, "attention_grad_query", inputs, of_queries, state)
-    grad_bias = ""
-    if "grad_bias" in results:
-        grad_bias = f"if (is_seen) {kernel.store('grad_bias', 'slopes[i][j]', 'row', 'column')}"
-    each_tile = [
-        kernel.products("slopes", "grad_output", "value", "results"),
-        kernel.for_each_score(slopes + grad_bias),
-        kernel.add_up("grad_query", "slopes", "key", "features"),
-    ]
-    kernel.launch(
-        kernel.totals("grad_query"), "\n".join(each_tile), kernel.write("grad_query", "scale", "features")
-    )
-
-    of_keys = {name: results[name] for name in ("grad_key", "grad_value")}
-    kernel = _Tiles(call, "attention_grad_key_value", inputs, of_keys, state, owns_keys=True)
-    each_tile = [
-        kernel.products("slopes", "value", "grad_output", "results"),
-        kernel.for_each_score(slopes),
-        kernel.add_up("grad_value", "s", "grad_output", "results"),
-        kernel.add_up("grad_key", "slopes", "query", "features"),
-    ]
-    kernel.launch(
-        kernel.totals("grad_key") + kernel.totals("grad_value"),
-        "\n".join(each_tile),
-        kernel.write("grad_key", "scale", "features") + kernel.write("grad_value", "1", "results"),
-    )
+    def key_of_row(self, draws: Draws, row: str) -> str:
+        self.writer.declare(DROPOUT)
+        self.writer.operands(draws._asdict(), {})
+        return f"key_of_row(*seed_data, *offset_data, (u64)(batch * heads + head) * all_rows + {row})"

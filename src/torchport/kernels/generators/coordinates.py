@@ -17,6 +17,7 @@ def for_each(
     sizes: Mapping[str, int] | None = None,
     declarations: str = "",
     sees_turn: bool = False,
+    divisors: Mapping[str, int] | None = None,
 ) -> None:
     """`grid` names each coordinate and its extent, fastest first.
 
@@ -26,6 +27,8 @@ def for_each(
     writer = Writer(plan, name, declarations)
     writer.operands(inputs, outputs)
     writer.sizes(**(sizes or {}))
+    for divisor, value in (divisors or {}).items():
+        writer.divisor(divisor, value)
     if "REPORT_FAULT" in code:
         writer.may_fault()
     if sees_turn:

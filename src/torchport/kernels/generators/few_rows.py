@@ -128,7 +128,7 @@ def _times_nibbles_in_fragments(
     """
     (rows, columns), words, warps = out.sizes, packed.sizes[3], _THREADS // 32
     eights = ceiling(rows, 8)
-    declarations = f"#define TP_MATRIX_DTYPE {x.dtype.name}\n#define SETS_OF_SUMS 1"
+    declarations = f"#define TP_MATRIX_DTYPE {x.dtype.name}\n#define TP_GROUPS_AT_ONCE 2"
     writer = Writer(plan, "few_rows_by_fragments", declarations, threads=_THREADS)
     writer.operands({"x": x, "packed": packed, "grids": grids}, {"out": out})
     writer.sizes(rows=rows, columns=columns, depth=x.sizes[1], blocks=packed.sizes[1])

@@ -1,10 +1,9 @@
-// TP_MULTIPLY_TILES with no matrix unit. A thread takes 8 rows in runs of four, and 8 columns in pairs.
+// TP_MULTIPLY_TILES with no matrix unit. A thread takes 8 rows in runs of four, and its columns in pairs.
 // Eight neighbouring threads take two runs and four pairs, which lie in different banks.
-#define TP_SUM_ROW(i) (TP_THREAD / 4 % 16 * 4 + (i) / 8 % 4 + (i) / 32 * 64)
-#define TP_SUM_COLUMN(i) (TP_THREAD / 64 * 8 + TP_THREAD % 4 * 2 + (i) % 8 / 2 * 32 + (i) % 2)
+#define ACROSS (COLUMNS / 16)
+#define TP_SUM_ROW(i) (TP_THREAD / 4 % 16 * 4 + (i) / ACROSS % 4 + (i) / ACROSS / 4 * 64)
+#define TP_SUM_COLUMN(i) (TP_THREAD / 64 * 8 + TP_THREAD % 4 * 2 + (i) % ACROSS / 2 * 32 + (i) % 2)
 #define TP_SUMS_IN_PAIRS 1
-typedef struct __attribute__((aligned(64 / PIECE))) { Stored at[4]; } Four;
-typedef struct __attribute__((aligned(32 / PIECE))) { Stored at[2]; } Two;
 
 // Four depths of `count` neighbouring rows, which is 2 or 4.
 TP_FUNCTION void load_block(Sum* to, TP_LOCAL Stored* tile, int along, int count, int row, int k) {
@@ -23,10 +22,10 @@ TP_FUNCTION void load_block(Sum* to, TP_LOCAL Stored* tile, int along, int count
 #define TP_MULTIPLY_TILES(sums, left, right)                                                      \
   TP_NO_UNROLL for (int k = 0; k < LINE; k += 4) {                                                \
     Sum a[8 * 4], b[2 * 4];                                                                       \
-    TP_UNROLL for (int i = 0; i < 8; i += 4) load_block(a + 4 * i, left, LEFT_ALONG, 4, TP_SUM_ROW(8 * i), k); \
-    TP_UNROLL for (int j = 0; j < 8; j += 2) {                                                    \
+    TP_UNROLL for (int i = 0; i < 8; i += 4) load_block(a + 4 * i, left, LEFT_ALONG, 4, TP_SUM_ROW(ACROSS * i), k); \
+    TP_UNROLL for (int j = 0; j < ACROSS; j += 2) {                                               \
       load_block(b, right, RIGHT_ALONG, 2, TP_SUM_COLUMN(j), k);                                  \
       TP_UNROLL for (int depth = 0; depth < 4; depth++) TP_UNROLL for (int i = 0; i < 16; i++)    \
-        sums[i / 2 * 8 + j + i % 2] += a[i / 2 * 4 + depth] * b[i % 2 * 4 + depth];               \
+        sums[i / 2 * ACROSS + j + i % 2] += a[i / 2 * 4 + depth] * b[i % 2 * 4 + depth];          \
     }                                                                                             \
   }

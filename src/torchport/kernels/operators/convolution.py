@@ -1,25 +1,25 @@
-"""Convolution: by a library if that is switched on, else as an implicit gemm or with unfolded patches."""
+"""Convolution: by a library if that is switched on, else as an implicit gemm or directly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchport.kernels.declines import require
-from torchport.kernels.generators.coordinates import for_each, grid_of
 from torchport.kernels.generators.elementwise import elementwise
 from torchport.kernels.generators.folds import sums
 from torchport.kernels.generators.reduction import reduce
-from torchport.kernels.operators.copies import copy, dense, merged
+from torchport.kernels.operators.copies import copy, dense
+from torchport.kernels.operators.direct_convolution import MOST_SETS, DirectConvolution
 from torchport.kernels.operators.gemm import suits_tiles
-from torchport.kernels.operators.implicit_gemm import Axis, ImplicitGemm
-from torchport.kernels.operators.matmul import matmul
+from torchport.kernels.operators.implicit_gemm import ImplicitGemm
+from torchport.kernels.operators.windows import Axis
 from torchport.kernels.plan import Plan
 from torchport.kernels.problems import Convolution, ConvolutionPass, Geometry
 from torchport.kernels.registry import serves
 from torchport.kernels.tensors import Shape, Tensor, channels_last_order, dense_strides
 
 _LEAST_FILTERS = 16  # of a group in an implicit gemm, whose tiles would else be nearly empty
-_MOST_SETS = 16  # of places a stride apart, each of which takes launches for the input's gradient
+_LEAST_CHANNELS = 8  # with so many, even such tiles may be quicker
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,38 @@ class _Convolution:
         ):
             return
         plan.note = "convolution torchport"
-        implicit = self._implicit(which, weight, output)
+        way = self._own_way(which, weight, output)
         if which is ConvolutionPass.FORWARD:
-            (implicit.forward if implicit else self._forward)(image, weight, output)
+            way.forward(image, weight, output)
         elif which is ConvolutionPass.GRAD_INPUT:
-            (implicit.grad_input if implicit else self._grad_input)(image, weight, output)
+            way.grad_input(image, weight, output)
         else:
-            (implicit.grad_weight if implicit else self._grad_weight)(image, weight, output)
+            way.grad_weight(image, weight, output)
 
-    def _implicit(self, which: ConvolutionPass, weight: Tensor, output: Tensor) -> ImplicitGemm | None:
-        plan, filters = self.plan, weight.sizes[0] // self.groups
+    def _own_way(
+        self, which: ConvolutionPass, weight: Tensor, output: Tensor
+    ) -> ImplicitGemm | DirectConvolution:
+        plan, filters, channels = self.plan, weight.sizes[0] // self.groups, weight.sizes[1]
         if which is ConvolutionPass.GRAD_INPUT:
-            filters = weight.sizes[1] if math.prod(self.stride) <= _MOST_SETS else 0
+            filters, channels = channels, filters
         allows_tf32 = plan.switches.dnn_tf32 if plan.switches.dnn else plan.switches.matmul_tf32
         work = output.numel * math.prod(weight.sizes[1:])
-        if filters < _LEAST_FILTERS or not suits_tiles(plan, weight.dtype, allows_tf32, work, filters):
-            return None
-        axes = map(Axis, self.stride, self.padding, self.dilation, weight.sizes[2:], output.sizes[2:])
-        return ImplicitGemm(plan, list(axes), self.groups, allows_tf32)
+        axes = list(map(Axis, self.stride, self.padding, self.dilation, weight.sizes[2:], output.sizes[2:]))
+        direct, in_tiles = (
+            DirectConvolution(plan, axes, self.groups),
+            ImplicitGemm(plan, axes, self.groups, allows_tf32),
+        )
+        has_many_sets = which is ConvolutionPass.GRAD_INPUT and math.prod(self.stride) > MOST_SETS
+        is_narrow = filters < _LEAST_FILTERS
+        if has_many_sets or (is_narrow and channels < _LEAST_CHANNELS):
+            return direct
+        if not suits_tiles(plan, weight.dtype, allows_tf32, work, max(filters, _LEAST_FILTERS)):
+            return direct
+        if not is_narrow:
+            return in_tiles
+        ways = ["direct", "in tiles"] if channels < 4 * _LEAST_CHANNELS else ["in tiles", "direct"]
+        subject = f"convolution {which.name} {weight.dtype.name} {self.order} {self.stride} {weight.sizes}"
+        return direct if plan.choose(subject, [output.numel], work, ways) == "direct" else in_tiles
 
     def _by_library(
         self, which: ConvolutionPass, order: Shape, image: Tensor, weight: Tensor, output: Tensor
@@ -95,109 +109,6 @@ class _Convolution:
                 copy(plan, result, written)
             plan.note = f"convolution {routine.library}"
         return routine is not None
-
-    def _pieces(self, image: Tensor, weight: Tensor, output: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """As many samples at a time as keep the patches within the workspace."""
-        each = (
-            image.sizes[1]
-            * math.prod(weight.sizes[2:])
-            * math.prod(output.sizes[2:])
-            * image.dtype.unrounded.size
-        )
-        samples = max(1, self.plan.tuning.workspace_bytes // each)
-        for first in range(0, image.sizes[0], samples):
-            yield image.narrow(0, first, samples), output.narrow(0, first, samples)
-
-    def _by_group(self, tensor: Tensor, row_axes: int) -> Tensor:
-        """Channel x ... as group x row x column, where `row_axes` axes make the rows."""
-        grouped = tensor.split(0, self.groups, tensor.sizes[0] // self.groups)
-        return merged(self.plan, merged(self.plan, grouped, row_axes + 1, grouped.rank), 1, row_axes + 1)
-
-    def _names(self, prefix: str) -> list[str]:
-        return [f"{prefix}{axis}" for axis in range(len(self.stride))]
-
-    def _settings(self, image: Tensor, weight: Tensor, output: Tensor) -> dict[str, int]:
-        lists = {
-            "stride": self.stride,
-            "padding": self.padding,
-            "dilation": self.dilation,
-            "size": image.sizes[2:],
-            "window": weight.sizes[2:],
-            "count": output.sizes[2:],
-        }
-        return {f"{name}{axis}": value for name, values in lists.items() for axis, value in enumerate(values)}
-
-    def _patches(self, image: Tensor, weight: Tensor, output: Tensor) -> Tensor:
-        """Channel x place in the window x sample x place in the output, by group."""
-        patches = self.plan.empty(
-            (image.sizes[1], *weight.sizes[2:], image.sizes[0], *output.sizes[2:]), image.dtype
-        )
-        at = ["c", *self._names("k"), "n", *self._names("o")]
-        axes = range(len(self.stride))
-        code = " ".join(
-            f"const Index i{a} = o{a} * stride{a} - padding{a} + k{a} * dilation{a};" for a in axes
-        )
-        is_inside = " && ".join(f"i{a} >= 0 && i{a} < size{a}" for a in axes)
-        code += f"\nset_out({is_inside} ? x(n, c, {', '.join(self._names('i'))}) : 0, {', '.join(at)});"
-        settings = self._settings(image, weight, output)
-        for_each(
-            self.plan,
-            "unfold",
-            grid_of(patches, *at),
-            code,
-            {"x": image.as_bits()},
-            {"out": patches.as_bits()},
-            settings,
-        )
-        return self._by_group(patches, 1 + len(self.stride))
-
-    def _forward(self, image: Tensor, weight: Tensor, output: Tensor) -> None:
-        filters = self._by_group(weight, 1)
-        for x, out in self._pieces(image, weight, output):
-            by_channel = self.plan.empty(out.move(1, 0).sizes, out.dtype)
-            matmul(self.plan, self._by_group(by_channel, 1), filters, self._patches(x, weight, out))
-            copy(self.plan, out, by_channel.move(0, 1))
-
-    def _grad_input(self, image: Tensor, weight: Tensor, output: Tensor) -> None:
-        filters, rank = self._by_group(weight, 1).transposed, len(self.stride)
-        for out, grad_output in self._pieces(image, weight, output):
-            sizes = (out.sizes[1], *weight.sizes[2:], out.sizes[0], *grad_output.sizes[2:])
-            patches = self.plan.empty(sizes, out.dtype.unrounded)
-            matmul(
-                self.plan,
-                self._by_group(patches, 1 + rank),
-                filters,
-                self._by_group(grad_output.move(1, 0), 1),
-            )
-            code = f"total += patches({', '.join(['c', *self._names('k'), 'n', *self._names('o')])});"
-            for a in reversed(range(rank)):
-                code = f"""for (Index k{a} = 0; k{a} < window{a}; k{a}++) {{
-const Index from{a} = i{a} + padding{a} - k{a} * dilation{a}, o{a} = from{a} / stride{a};
-if (from{a} >= 0 && o{a} * stride{a} == from{a} && o{a} < count{a}) {{ {code} }}\n}}"""
-            at = ["n", "c", *self._names("i")]
-            code = f"{out.dtype.value} total = 0;\n{code}\nset_out(total, {', '.join(at)});"
-            for_each(
-                self.plan,
-                "fold",
-                grid_of(out, *at),
-                code,
-                {"patches": patches},
-                {"out": out},
-                self._settings(out, weight, grad_output),
-            )
-
-    def _grad_weight(self, image: Tensor, weight: Tensor, output: Tensor) -> None:
-        total = self.plan.empty(weight.sizes, weight.dtype.unrounded)
-        for number, (x, grad_output) in enumerate(self._pieces(image, weight, output)):
-            patches = self._patches(x, weight, grad_output).transposed
-            matmul(
-                self.plan,
-                self._by_group(total, 1),
-                self._by_group(grad_output.move(1, 0), 1),
-                patches,
-                beta=min(number, 1),
-            )
-        copy(self.plan, weight, total)
 
 
 def _geometry(tensor: Tensor, order: Shape) -> Geometry:

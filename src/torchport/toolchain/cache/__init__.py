@@ -19,6 +19,7 @@ from torchport.toolchain.cache.seals import read
 
 __all__ = [
     "content",
+    "content_if_any",
     "digest",
     "entry",
     "folder",
@@ -56,6 +57,14 @@ def entry(name: str, produce: Producer, waiting: str | None = None) -> Path:
 def content(name: str, produce: Producer) -> bytes:
     """As `read(entry(...))`, but leaves the file free to be pruned."""
     return _get(folder() / name, produce, None)
+
+
+def content_if_any(name: str) -> bytes | None:
+    path = folder() / name
+    with writing():
+        if (data := seals.verified(path)) is not None:
+            _mark_used(path)
+        return data
 
 
 def tree(name: str, produce: Producer, is_whole: Callable[[Path], bool] = lambda path: True) -> Path:

@@ -1,4 +1,6 @@
 // Asking Python for plans, and what its planners need to know of the driver.
+#include <c10/util/ScopeExit.h>
+
 #include "dispatch/csrc/bindings/bindings.h"
 #include "dispatch/csrc/bindings/fields.h"
 #include "dispatch/csrc/planned.h"
@@ -134,14 +136,41 @@ class ArgumentWriter {
   int tensors_ = 0, numbers_ = 0;
 };
 
+thread_local const Request* being_planned;
+
 std::shared_ptr<const Plan> ask_python(const Request& request) {
   py::gil_scoped_acquire gil;
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(being_planned, &request)] { being_planned = outer; });
   const py::object answer =
       planner.handle(c10::toString(request.op.schema().operator_name()), ArgumentWriter(request).arguments(),
                      request.operands.tensors.size(), request.operands.device, to_python(request.switches));
   const auto plan = std::make_shared<Plan>();
   assign_from_python<Plan>(plan.get(), answer);
   return plan;
+}
+
+// See Note [Trials]. The milliseconds for so many runs on the operands of the call that is being planned,
+// and the first four bytes of the first result. Its wait orders nothing for the checker.
+py::tuple try_plan(py::object given, int calls) {
+  const auto plan = std::make_shared<Plan>();
+  assign_from_python<Plan>(plan.get(), given);
+  const int device = being_planned->operands.device;
+  const Queue queue = foreign_runtime ? foreign_runtime->current_queue(device) : current_stream(device).queue;
+  const auto destroy = [&](void* event) { driver().destroy_event(device, event); };
+  const std::shared_ptr<void> start(driver().create_event(device, true), destroy),
+      end(driver().create_event(device, true), destroy);
+  int32_t word = 0;
+  {
+    py::gil_scoped_release unlocked;
+    driver().record(queue, start.get(), false);
+    while (--calls) execute(plan, being_planned->operands, "a trial");
+    const at::Tensor result = execute(plan, being_planned->operands, "a trial")[0];
+    driver().record(queue, end.get(), false);
+    driver().copy(queue, &word, result.const_data_ptr(), std::min(sizeof word, result.nbytes()));
+    driver().synchronize(queue);
+  }
+  return py::make_tuple(driver().milliseconds_between(device, start.get(), end.get()), word);
 }
 
 // In the order in which they are asked.
@@ -192,6 +221,7 @@ void bind_plans(Module& module) {
   module.def("load_kernel", [](int device, const std::string& image, const std::string& name) {
     return reinterpret_cast<uintptr_t>(driver().load_kernel(device, image, name));
   });
+  module.def("try_plan", try_plan);
   module.def("driver_properties", [](int device) { return driver().properties(device); });
   module.def("has_provider", [](const std::string& kind) { return !providers_of(kind).empty(); });
   module.def("prepare_routine",

@@ -47,7 +47,7 @@ class Library:
     def __init__(self, family: str, lanes: int) -> None:
         self.family, self.lanes = family, lanes
         processor = cxx.run_compiler(["-march=native", "-dM", "-E", "-x", "c++", "-"])
-        self._key = cache.digest(family, str(lanes), *sorted(processor.splitlines()), *_sources())
+        self._key = cache.digest(family, str(lanes), *sorted(processor.splitlines()), identity())
         self._native = ctypes.CDLL(str(cache.entry(f"amd-steps-{self._key}.so", self._build)))
 
     @functools.cached_property
@@ -84,11 +84,6 @@ class Library:
 @functools.cache
 def load(family: str, lanes: int) -> Library:
     return Library(family, lanes)
-
-
-def _sources() -> list[str | bytes]:
-    files = [*sorted(HERE.glob("native/*")), *sorted(HERE.glob("semantics/*.py")), Path(__file__)]
-    return [tables.TINYGRAD, *(path.read_bytes() for path in (*files, HERE / "architectures.py"))]
 
 
 def instruction_names(family: str) -> list[str]:
