@@ -136,8 +136,9 @@ class Tiler:
         words = sum(min(self.totals(width), most) for width in outputs) + other * len(factors)
         if self.unit != PLAIN:
             words += (other + holds * sum(map(self.depth, factors))) * units.copies // 2
-        if self.may_hold:  # compilers also keep addresses, and begin with the bias and the dropout early
-            words += other * (len(factors) - 1 + (call.bias is not None) + bool(call.dropout)) // 2
+        if self.may_hold:  # compilers also keep addresses, and begin early with notes, bias and dropout
+            extras = len(factors) - 1 + 2 * self._owns_keys + (call.bias is not None) + bool(call.dropout)
+            words += other * extras // 2
         registers, tile_bytes = words * own // threads, own_bytes + stages * stage_bytes
         by_registers = tuning.registers_per_group // (threads * (registers + _OTHER_REGISTERS))
         at_once = max(min(by_registers, units.tile_bytes // (tile_bytes + passed_bytes), 512 // threads), 1)
