@@ -74,9 +74,20 @@ def test_a_second_process_compiles_nothing(runner, tmp_path, monkeypatch):
 
 def test_flex_attention_goes_in_blocks(runner):
     summary, _ = run_suite(
-        runner, ["--driver", "host"], "test_flex_attention.py", only="" if IS_LONG else "eager"
+        runner,
+        ["--driver", "host"],
+        "test_flex_attention.py",
+        only="" if IS_LONG else "eager and not fixed and not table",
     )
     assert "no findings" in summary
+
+
+@pytest.mark.slow
+def test_flex_attention_is_inlined_where_it_can_be(runner):
+    only = "" if IS_LONG else "not eager and not memory and not float64"
+    summary, gave_up = check_the_dialect(runner, DISCRETE, "test_flex_attention.py", only=only)
+    assert "no findings" in summary
+    assert gave_up and all("does not index" in line or "is in Double" in line for line in gave_up)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="`make triton-tests` installs Triton")

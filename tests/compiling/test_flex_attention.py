@@ -36,7 +36,7 @@ def results(attend, device, inputs):
 
 
 @EITHER_WAY
-@pytest.mark.parametrize("learns", [False, True], ids=["fixed", "learnt"])
+@pytest.mark.parametrize("learns", [0, 1, 2], ids=["fixed", "table", "learnt"])
 def test_functions_with_tensors_on_grouped_heads(monkeypatch, wrap, learns):
     monkeypatch.setattr(blocks, "SCORES_PER_BLOCK", 40_000)
     torch.manual_seed(0)
@@ -47,7 +47,7 @@ def test_functions_with_tensors_on_grouped_heads(monkeypatch, wrap, learns):
     def functions(device, bias=parameters[0], cap=parameters[1]):
         bias, cap, document = (each.to(device) for each in (bias, cap, documents))
         return (
-            lambda score, b, h, q, k: torch.tanh(score / cap) * cap + bias[h, k - q + 150],
+            lambda score, b, h, q, k: torch.tanh(score / cap) * cap + bias[h, k - q + 150] * bias[h, k],
             lambda b, h, q, k: (
                 (document[b, q] == document[b, k]) & (k < q)
             ),  # so the first query sees nothing
@@ -63,7 +63,7 @@ def test_functions_with_tensors_on_grouped_heads(monkeypatch, wrap, learns):
     def expected(query, key, value, *learnt):
         return written_out(query, key, value, *functions("cpu", *learnt))
 
-    inputs += parameters * learns
+    inputs += parameters[:learns]
     assert_close(results(ours, DEVICE, inputs), results(expected, "cpu", inputs), atol=2e-4, rtol=2e-4)
 
 
@@ -88,3 +88,44 @@ def test_memory_grows_with_the_length_and_not_with_its_square(monkeypatch):
     before = GPU.memory_allocated()
     flex_attention(query, key, value, lambda score, b, h, q, k: score + (k - q) / 64).sum().backward()
     assert GPU.max_memory_allocated() - before < 2048 * 2048 * 4 / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+def test_a_window_on_keys_that_the_batch_shares_with_lengths_that_change(dtype):
+    def change(score, b, h, q, k):
+        return score * (1 + b) / 2 - (q - k) * (h + 1) / 64
+
+    def is_seen(b, h, q, k):
+        return (q >= k) & (q - k < 150)
+
+    attend = torch.compile(flex_attention, dynamic=True)
+    for length in (300, 270):
+        mask = create_block_mask(is_seen, 2, None, length, length, DEVICE)
+        inputs = [torch.randn(batches, 2, length, 32).to(dtype) for batches in (2, 1, 1)]
+
+        def ours(*given, mask=mask):
+            out, statistics = attend(*given, change, mask, return_aux=AuxRequest(lse=True))
+            return out, statistics.lse
+
+        expected = results(lambda *given: written_out(*given, change, is_seen), "cpu", inputs)
+        tolerance = 0.05 if dtype is torch.bfloat16 else 1e-5
+        assert_close(results(ours, DEVICE, inputs), expected, atol=tolerance, rtol=tolerance)
+
+
+@EITHER_WAY
+def test_an_index_out_of_range_in_a_function_is_an_error(wrap):
+    bias, x = torch.zeros(10, device=DEVICE), torch.ones(1, 1, 11, 16, device=DEVICE)
+    with pytest.raises((IndexError, RuntimeError), match="index 10 is out of bounds"):
+        wrap(flex_attention)(x, x, x, lambda score, b, h, q, k: score + bias[k])
+        GPU.synchronize()
+
+
+def test_a_function_reads_a_view_of_what_the_same_graph_computes():
+    def attend(x, table, attention):
+        bias = table.exp()[3:].T
+        return attention(x, x, x, lambda score, b, h, q, k: score + bias[q, k])
+
+    x, table = torch.randn(1, 2, 20, 16), torch.randn(23, 20)
+    actual = torch.compile(attend)(x.to(DEVICE), table.to(DEVICE), flex_attention)
+    expected = attend(x, table, lambda *given: written_out(*given, lambda b, h, q, k: k >= 0)[0])
+    assert_close(actual.cpu(), expected.float(), atol=1e-4, rtol=1e-4)

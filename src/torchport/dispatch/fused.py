@@ -6,6 +6,7 @@ from typing import Any
 
 from torchport.dispatch import planned
 from torchport.dispatch.shim import Native
+from torchport.kernels.fusion import flex_attention
 from torchport.kernels.fusion.planner import plan_program
 from torchport.kernels.fusion.program import Program
 from torchport.kernels.registry import Entry
@@ -13,6 +14,8 @@ from torchport.toolchain import cache
 
 _PLANNERS: dict[str, Callable[..., None]] = {
     "loops": plan_program,
+    "flex_attention": flex_attention.plan_forward,
+    "flex_attention_backward": flex_attention.plan_backward,
 }
 
 

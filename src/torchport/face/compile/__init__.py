@@ -31,7 +31,9 @@ def _install_other_backend(driver: Driver, compiling: Feature) -> paths.Backend:
     from torchport.face.compile import dialect
 
     dialect.install(compiling.part("fused"), compiling.part("generated"))
-    return paths.Backend("torchport dialect", facts=dialect.facts)
+    return paths.Backend(
+        "torchport dialect", lacks=("triton_kernel_wrapper", "inline_asm"), facts=dialect.facts
+    )
 
 
 def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator, checks: bool) -> None:

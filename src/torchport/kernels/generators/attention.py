@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torchport.kernels.declines import require
 from torchport.kernels.dtypes import BITS, FLOAT, INT
@@ -62,6 +62,18 @@ class Draws(NamedTuple):
     offset: Tensor
 
 
+class ScoreFunctions(Protocol):
+    """Code of the program's own that changes and hides scores. Only the kernels on tiles call it."""
+
+    cells: Tensor  # see attention_masks.py
+
+    def scores(self, kernel: Any, name: str) -> str:
+        """Statements that change a tile's scaled scores."""
+
+    def slope(self, kernel: Any, slope: str) -> str:
+        """A statement that turns the gradient of one changed score into that of the plain one."""
+
+
 @dataclass(frozen=True)
 class Attention:
     """Tensors are (batch, head, position, feature). The bias has a size for each score."""
@@ -75,6 +87,7 @@ class Attention:
     scale: float
     window: Window
     packing: Packing
+    functions: ScoreFunctions | None = None
 
     @classmethod
     def checked(

@@ -14,6 +14,8 @@ _FAINT = 4  # it has a finite bias that hides a score wherever the row has a sco
 def survey(call: Attention) -> Tensor | None:
     """The flags of each cell, by batch and head. Each distinct value of the bias is read once."""
     plan, bias = call.plan, call.bias
+    if call.functions:
+        return call.functions.cells
     if bias is None or call.score_count < plan.tuning.surveyed_scores:
         return None
     every = *bias.sizes[:2], *(ceiling(size, CELL) for size in bias.sizes[2:])

@@ -47,7 +47,7 @@ class _Memory(NamedTuple):
 
 def per_unit(call: Attention) -> str:
     """What scores are multiplied by. Powers of two are quicker, but a bias may be too large for them."""
-    return _BITS_OF_E if call.query.dtype.size == 2 and call.bias is None else "1"
+    return _BITS_OF_E if call.query.dtype.size == 2 and call.bias is None and not call.functions else "1"
 
 
 def count_parts(call: Attention, tiling: Tiling, owns_keys: bool) -> int:
@@ -306,6 +306,7 @@ int next_flags = {SEEN | CHANGED};"""
         hidden = f"if (other < LOW(own) || other >= HIGH(own)) {name}[i] = -TP_INFINITY;"
         biased = f"if (flags & {CHANGED}) {self._biased(name, owned, others)} else " if self.call.bias else ""
         return f"""{biased}EACH(OTHER) {name}[i] *= scale * PER_UNIT;
+{self.call.functions.scores(self, name) if self.call.functions else ""}
 if (tile * OTHER < LOW(last_own) || (tile + 1) * OTHER > HIGH(first_own)) {self.each_score(hidden)}"""
 
     def _biased(self, name: str, owned: str, others: str) -> str:

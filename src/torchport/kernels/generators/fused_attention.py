@@ -193,7 +193,8 @@ def _slopes(kernel: Tiles, has_slopes: bool) -> str:
     kept = f"word_for(note.key, {column}) < limit ? 0 : boost" if call.dropout else "1"
     return f"""const float weight = {weight}, kept = {kept};
 s[i] = weight * kept;
-{"slopes[i] = weight * (slopes[i] * kept - note.level);" * has_slopes}"""
+{"slopes[i] = weight * (slopes[i] * kept - note.level);" * has_slopes}
+{call.functions.slope(kernel, "slopes[i]") if call.functions and has_slopes else ""}"""
 
 
 def backward_for_queries(

@@ -21,6 +21,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torchport.dispatch import ahead, fused, naming, planned
 from torchport.dispatch.shim import Native
 from torchport.face.compile import kept
+from torchport.face.compile.dialect import flex_attention
 from torchport.face.compile.dialect.calls import DEFINE
 from torchport.face.compile.dialect.scheduling import Scheduling
 from torchport.face.compile.paths import set_defaults
@@ -96,6 +97,7 @@ def install(part: Callable[[], Native], generated: Callable[[], Native]) -> None
     # Inductor has a closed list of names here, and asks only whether it is Triton's.
     set_defaults(config, split_reductions=False, **{f"{naming.device_type()}_backend": "cpp"})
     _count_in_logical_order()
+    flex_attention.install()
     kept.keep_backward_of_resizing()
     for op in _KEPT:
         kept.RULES[op] = lambda *arguments, **options: True

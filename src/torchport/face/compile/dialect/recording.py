@@ -1,7 +1,7 @@
 """Running the bodies of Inductor's loops, with a handler that writes them down as a fused program."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -287,6 +287,9 @@ class Recorder:
             self.builder.effects.append(effect)
 
 
+Addition = tuple[Any, Sequence[Any], Any]  # a float32 table, the indices of an element, and what that gains
+
+
 class FunctionRecorder(Recorder):
     """For functions that another kernel calls. The buffers `given` stand for their arguments."""
 
@@ -294,14 +297,14 @@ class FunctionRecorder(Recorder):
         super().__init__(None, sympy.S.One, sympy.S.One)
         self._given = given
 
-    def record(self, name: str, result: Any, dtype: DType) -> None:
+    def record(self, name: str, result: Any, dtype: DType, additions: Sequence[Addition] = ()) -> None:
         """`result` is a tensor of Inductor's, with no dimensions."""
         earlier = len(self.builder.effects)
         with V.set_ops_handler(self):  # type: ignore[arg-type]
             value = self._cast(result.make_loader()([]), dtype)
-        faults = self.builder.effects[earlier:]
-        self.builder.effects[earlier:] = [each._replace(target=(name, each.target)) for each in faults]
-        self.builder.effects.append(Effect("result", name, (TRUE, value, TRUE), False))
+            added = [self._add(*addition) for addition in additions]
+        faults = [each._replace(target=(name, each.target)) for each in self.builder.effects[earlier:]]
+        self.builder.effects[earlier:] = [*faults, *added, Effect("result", name, (TRUE, value, TRUE), False)]
 
     def load(self, name: str, index: Expr) -> _Value:
         if name in self._given:
@@ -312,3 +315,11 @@ class FunctionRecorder(Recorder):
         return _Value(
             self.builder.add("load", dtype, self.indices.index(index), self._guard(index), detail=name)
         )
+
+    def _add(self, table: Any, indices: Sequence[Any], value: Any) -> Effect:
+        pairs = zip(indices, table.get_size(), strict=True)
+        index = table.make_indexer()(
+            [self.indirect_indexing(each.make_loader()([]), size) for each, size in pairs]
+        )
+        args = self.indices.index(index), self._cast(value.make_loader()([]), FLOAT), self._guard(index)
+        return Effect("add", table.get_name(), args, False)
