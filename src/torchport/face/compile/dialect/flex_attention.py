@@ -137,7 +137,7 @@ class _Call:
         values = [create_placeholder(each, dtype, self.device) for each, dtype in dtypes.items()]
         values += [ir.TensorBox(_fixed(each)) if isinstance(each, ir.IRNode) else each for each in captured]
         subgraph.graph_module.graph.eliminate_dead_code()
-        lowerings = {
+        lowerings: Any = {
             torch.ops.flex_lib.zeros_and_scatter.default: _Scattered.of,
             aten.add.Tensor: _Scattered.add,
         }
