@@ -156,6 +156,15 @@ def test_a_build_shows_spills(runner, compilers, target):
     assert rows["lean"] == [128, 0, 0, 0, 32] and min(rows["crowded"][2:4]) > 0
 
 
+@pytest.mark.slow
+def test_without_ocloc_a_build_stops_at_spirv_and_says_so(runner, compilers, monkeypatch, tmp_path):
+    (tmp_path / "ocloc").write_text("#!/bin/sh\necho 'Error: Cannot get HW Info for device bmg.'; exit 1")
+    (tmp_path / "ocloc").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    done = build(runner, CALLS % "*x = 1", "bmg")
+    assert done.returncode == 0 and "no `ocloc` that knows bmg" in done.stderr and "spills" not in done.stdout
+
+
 def test_the_compilers_are_asked_for(runner, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))

@@ -1,10 +1,12 @@
 """What kernels need of one of Intel's GPUs, as its offline compiler `ocloc` tells."""
 
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torchport.drivers.opencl.compiler import INTEL_GPU_FLAGS
@@ -28,19 +30,21 @@ def measure(kernels: Sequence[Kernel], device: str) -> list[Resources]:
     if errors:
         advice = "Use float, and literals such as 0.5f. On the card, only the launches of these kernels fail."
         raise TorchportError("\n".join([*errors, advice]))
-    measured = []
-    for kernel in kernels:
-        if not (resources := shutil.which("ocloc") and _compile(kernel, device)):
-            say_once(
-                f"warning: no `ocloc` that knows {device} is on PATH, so kernels are compiled only to "
-                "SPIR-V, and their spills are unknown. Install a current `intel-ocloc`."
-            )
-            return []
-        measured.append(resources)
-    return measured
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        measured = list(pool.map(lambda kernel: _compile(kernel, device), kernels[:1]))
+        if all(measured):
+            measured += pool.map(lambda kernel: _compile(kernel, device), kernels[1:])
+    if not all(measured):
+        say_once(
+            f"warning: no `ocloc` that knows {device} is on PATH, so kernels are compiled only to "
+            "SPIR-V, and their spills are unknown. Install a current `intel-ocloc`."
+        )
+    return list(filter(None, measured))
 
 
 def _compile(kernel: Kernel, device: str) -> Resources | None:
+    if not shutil.which("ocloc"):
+        return None
     with tempfile.TemporaryDirectory() as work:
         Path(work, "kernel.spv").write_bytes(kernel.module)
         command = ["ocloc", "compile", "-spirv_input", "-file", "kernel.spv", "-device", device]
