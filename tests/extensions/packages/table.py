@@ -29,7 +29,7 @@ class Package:
     macros: tuple[str, ...] = ()  # that its own build passes
     installs: bool = True  # if not, it is used from its folder
     environment: dict[str, str] = field(default_factory=dict)
-    simulated_tests: tuple[str, ...] = ()  # in place of those that would take hours on the simulator
+    short_tests: tuple[str, ...] = ()  # in place of those that take too long anywhere but on `host`
 
 
 def ours(name: str) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ PACKAGES = {
     "torch-discounted-cumsum": Package(
         ("tests/test.py", "-k", "not speed"),
         environment={"CUDA_VISIBLE_DEVICES": "0"},
-        simulated_tests=ours("DiscountedCumsum"),
+        short_tests=ours("DiscountedCumsum"),
     ),
     "torchsort": Package(("tests",) if importlib.util.find_spec("fast_soft_sort") else ours("Torchsort")),
     "chamferdist": Package(ours("Chamferdist")),
@@ -99,7 +99,7 @@ def build_and_test(
     if (copy / "tests").is_dir():
         shutil.copytree(copy / "tests", tests / "tests", dirs_exist_ok=True)
     environment["PYTHONPATH"] = os.pathsep.join([str(site), str(HERE), os.environ.get("PYTHONPATH", "")])
-    chosen = (simulate and package.simulated_tests) or package.tests
+    chosen = ((simulate or driver != "host") and package.short_tests) or package.tests
     pytest = [
         "-m",
         "pytest",

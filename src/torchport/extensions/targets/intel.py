@@ -95,7 +95,7 @@ class Intel(Target):
 
     def _host_half(self, text: str, command: Command, image: bytes) -> bytes:
         flags = [*_FLAGS, command.standard, "--offload-host-only", "-fPIC", *_host_flags(command)]
-        key = cache.digest(os.fsencode(text), *flags, self._clang(["--version"]), image)
+        key = cache.digest(_anywhere(text), *flags, self._clang(["--version"]), image)
 
         def make(path: Path) -> None:
             path.with_name("image").write_bytes(image)
@@ -119,7 +119,7 @@ class Intel(Target):
         contraction = f"-ffp-contract={'on' if command.contracts else 'off'}"
         flags = [*_FLAGS, command.standard, "--offload-device-only", contraction, *_FOR_DEVICE]
         passes = (path.read_bytes() for path in sorted(Path(spirv.__file__).parent.glob("*.py")))
-        key = cache.digest(os.fsencode(text), *flags, self._clang(["--version"]), *passes)
+        key = cache.digest(_anywhere(text), *flags, self._clang(["--version"]), *passes)
 
         def make(path: Path) -> None:
             code = self._clang([*flags, *_PREPROCESSED, "-o", "-"], text)
@@ -143,6 +143,11 @@ class Intel(Target):
                 f"LLVM's {tool} failed. Use `--driver host`, and report this.\n{said}", said
             )
         return done.stdout
+
+
+def _anywhere(preprocessed: str) -> bytes:
+    """Without the toolkit's name in its line markers, so that builds for several cards share their work."""
+    return os.fsencode(re.sub(r'(?m)^(# \d+ ".*/toolkit-)[0-9a-f]{24}/', r"\1/", preprocessed))
 
 
 def _host_flags(command: Command) -> list[str]:
