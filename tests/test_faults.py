@@ -28,7 +28,7 @@ def assert_one_message(done, *parts):
     ("arguments", "parts"),
     [
         (["--driver", "metal", "x.py"], ["unknown driver 'metal'", "host, cuda"]),
-        (["--profile", "../h100", "x.py"], ["unknown profile", "h100, mi300x"]),
+        (["--profile", "../h100", "x.py"], ["unknown profile", "h100, h200"]),
         (["missing.py"], ["can't open file 'missing.py'", "-m MODULE"]),
         (["--devices", "0", "x.py"], ["from 1 to 64"]),
         (["--memory", "plenty", "x.py"], ["8GiB"]),

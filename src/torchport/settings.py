@@ -89,6 +89,8 @@ class Settings:
             )
         if self.profile is not None:
             profiles.load(self.profile)
+            if profiles.is_file(self.profile):  # the program may change its folder
+                object.__setattr__(self, "profile", os.path.abspath(self.profile))
         if self.devices is not None and self.devices not in range(1, MAX_DEVICES + 1):
             raise TorchportError(
                 f"the number of devices must be from 1 to {MAX_DEVICES}, not {self.devices!r}."

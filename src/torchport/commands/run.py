@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--as", dest="face", default="cuda", metavar="|".join(FACES), help="the device's name (default: cuda)"
     )
-    add("--profile", metavar="NAME", help="the card that the virtual GPU stands for (default: h100)")
+    add("--profile", metavar="NAME|FILE.json", help="the virtual GPU's card (default: h100)")
     add("--devices", type=int, metavar="N", help="how many virtual GPUs there are (default: 1)")
     add("--memory", metavar="SIZE", help="each device's memory, such as 8GiB")
     add("--warp", type=int, metavar="32|64", help="the virtual GPU's lanes to a warp")

@@ -1,0 +1,79 @@
+"""The shipped cards, and a user's own."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from torchport import TorchportError, profiles
+from torchport.settings import Settings
+
+FOLDER = Path(profiles.__file__).parent
+
+
+@pytest.mark.parametrize("name", profiles.names())
+def test_a_shipped_card_passes_as_a_users_and_is_in_the_manual(name):
+    card = profiles.load(name)
+    assert profiles.load(str(FOLDER / f"{name}.json")) == card
+    manual = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
+    row = re.search(rf"^\| [^|]*`{name}`.*", manual, re.MULTILINE)[0]
+    assert f"{card.properties['total_memory'] / 2**30:.1f}" in row
+    assert ("float8" in row or "The same" in row) == (card.float8 == [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_users_card_changes_its_base(tmp_path, monkeypatch, encoding):
+    own = {"base": "t4", "context_bytes": 0, "properties": {"name": "Mine", "total_memory": 5}}
+    (tmp_path / "my card.json").write_text(json.dumps(own, indent=1), encoding, newline="\r\n")
+    monkeypatch.chdir(tmp_path)
+    settings = Settings(profile="my card.json")
+    monkeypatch.chdir("/")
+    card = profiles.load(settings.profile)
+    assert (card.properties["name"], card.properties["total_memory"]) == ("Mine", 5)
+    assert (card.capability, card.context) == ((7, 5), 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "No such file"),
+        ("", "Expecting value"),
+        ("[]", "JSON objects"),
+        ("[" * 60_000, "recursion"),
+        (" " * 70_000, "larger than 64 KiB"),
+        ("{}", "lacks platform"),
+        ('{"base": []}', "unknown profile"),
+        ('{"base": "t4", "memory": 1}', "unknown key 'memory'"),
+        ('{"base": "t4", "version": 13.0}', "`version` must be"),
+        ('{"base": "t4", "properties": {"total_memory": "8GB"}}', "`total_memory` must be a whole"),
+        ('{"base": "t4", "properties": {"warp_size": 16}}', "32 or 64"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_is_refused_with_its_fault(tmp_path, text, words):
+    if text is not None:
+        (tmp_path / "card.json").write_text(text)
+    with pytest.raises(TorchportError, match=words):
+        profiles.load(str(tmp_path / "card.json"))
+
+
+def test_an_old_card_refuses_what_it_lacks(runner):
+    code = """
+        import pytest, torch, torch.nn.functional as F
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        assert not torch.cuda.is_bf16_supported(including_emulation=False)
+        q, one = torch.ones(1, 2, 4, 8, device="cuda").half(), torch.ones((), device="cuda")
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION), pytest.raises(RuntimeError, match="No available"):
+            F.scaled_dot_product_attention(q, q, q)
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            F.scaled_dot_product_attention(q, q, q)
+            with pytest.raises(RuntimeError, match="No available"):
+                F.scaled_dot_product_attention(*[q.bfloat16()] * 3)
+        a = torch.ones(16, 16, device="cuda").to(torch.float8_e4m3fn)
+        with pytest.raises(RuntimeError, match="compute capability"):
+            torch._scaled_mm(a, a.T, one, one, out_dtype=torch.half)
+        print(torch.cuda.get_device_name())
+    """
+    assert runner.output(code, "--profile", "t4") == "Tesla T4"
