@@ -3,12 +3,15 @@ BUILDS ?= $(HOME)/.cache/torchport-builds
 TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
-.PHONY: bench-cu bench-compute-sanitizer packages packages-amd packages-simulated
+.PHONY: bench-binding bench-cu bench-compute-sanitizer packages packages-amd packages-simulated
 .PHONY: spirv-toolchain packages-intel extensions-on-amd extensions-on-intel extensions-on-nvidia
 
 # It needs micromamba.
 spirv-toolchain: $(VENV)/.installed
 	$(VENV)/bin/torchport setup spirv
+
+bench-binding: setup
+	$(PYTHON) benchmarks/binding_file.py $(ARGS)
 
 bench-cu: setup spirv-toolchain
 	$(PYTHON) benchmarks/cu_kernels.py $(ARGS)

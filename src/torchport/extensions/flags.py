@@ -18,6 +18,7 @@ prec-div, prec-sqrt, default-stream, odir output-directory
 """
 _WITHOUT_VALUE = """
 V version, h help, c compile dc device-c dw device-w, E preprocess, shared, dlink device-link, g debug,
+G device-debug, coverage,
 MD generate-dependencies-with-compile, MMD generate-nonsystem-dependencies-with-compile,
 MP generate-dependency-targets, M generate-dependencies, MM generate-nonsystem-dependencies, use_fast_math,
 arch-ls list-gpu-arch, code-ls list-gpu-code, ptx cubin fatbin optix-ir ltoir
@@ -32,7 +33,7 @@ ftemplate-backtrace-limit Ofc Ofast-compile target-dir target-directory opt-info
 offload-arch amdgpu-target mllvm rocm-path
 """.split()
 _IGNORED = """
-expt-relaxed-constexpr expt-extended-lambda extended-lambda lineinfo generate-line-info G device-debug w
+expt-relaxed-constexpr expt-extended-lambda extended-lambda lineinfo generate-line-info w
 disable-warnings v verbose keep save-temps res-usage resource-usage allow-unsupported-compiler m64 dlto lto
 restrict Wno-deprecated-gpu-targets Wno-deprecated-declarations Wreorder Wdefault-stream-launch
 Wext-lambda-captures-this Wmissing-launch-bounds forward-unknown-to-host-compiler
@@ -79,6 +80,10 @@ class Command:
         return f"-ffp-contract={'fast' if self.contracts else 'off'}"
 
     @property
+    def measures_coverage(self) -> bool:
+        return not {"--coverage", "-ftest-coverage"}.isdisjoint(self.compiler)
+
+    @property
     def include_folders(self) -> list[str]:
         """The project's own, as against the system's."""
         pairs = itertools.pairwise(self.preprocessor)
@@ -119,6 +124,8 @@ def parse(arguments: Sequence[str]) -> Command:
         elif name == "Xcompiler":
             words = (each for part in re.split(r",(?=-)", value) for each in shlex.split(part))
             command.compiler += [word for word in words if not _NOT_FOR_KERNELS.fullmatch(word)]
+        elif name == "coverage":
+            command.compiler.append("--coverage")
         elif name in _SWITCHES:
             command.switches.add(name)
         elif name:

@@ -19,6 +19,7 @@ from torchport.toolchain import cache
 from torchport.toolchain.packages import package_folder
 
 PACKAGE = Path(__file__).parents[1]
+_LAUNCHER = "torchport-compile"
 # What extensions link, and need not here.
 _EMPTY_LIBRARIES = ("c10_cuda", "torch_cuda")
 _LACKING_LIBRARIES = ("cuda", "cudadevrt", "cublas", "cublasLt", "curand", "cusparse", "nvToolsExt")
@@ -44,6 +45,11 @@ class Toolkit:
     @property
     def libraries(self) -> Path:
         return self.home / "lib64"
+
+    @property
+    def launcher(self) -> Path:
+        """Goes in front of the command that compiles a .cpp file."""
+        return self.home / "bin" / _LAUNCHER
 
     def include_folders(self) -> list[Path]:
         return self.target.include_folders(self.home)
@@ -89,14 +95,10 @@ class Toolkit:
         ninja = Path(sys.executable).with_name("ninja")  # its environment may not be activated
         if ninja.exists():
             _write_script(home / "bin" / "ninja", f'{shlex.quote(str(ninja))} "$@"')
+        _write_script(home / "bin" / _LAUNCHER, f'{_start("cpp_files")} "$@"')
         if not self.target.uses_our_nvcc:
             return
-        start = (
-            f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import torchport; del sys.path[0]; "
-            "from torchport.extensions.nvcc import main; sys.exit(main(*sys.argv[1:]))"
-        )
-        nvcc = shlex.join([sys.executable, "-P", "-c", start, self.encode()])
-        _write_script(home / "bin" / "nvcc", f'{nvcc} "$0" "$@"')
+        _write_script(home / "bin" / "nvcc", f'{_start("nvcc")} {shlex.quote(self.encode())} "$0" "$@"')
         (home / "version.txt").write_text(f"CUDA Version {self.target.cuda_version}.0\n")
         (home / "version.json").write_text(json.dumps({"cuda": {"version": f"{self.target.cuda_version}.0"}}))
 
@@ -121,6 +123,14 @@ def _is_whole(home: Path) -> bool:
 def _checksum(home: Path) -> bytes:
     files = sorted(path for part in ("bin", "include", "overlay") for path in (home / part).rglob("*"))
     return cache.digest(*(path.read_bytes() for path in files if path.is_file())).encode()
+
+
+def _start(module: str) -> str:
+    code = (
+        f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import torchport; del sys.path[0]; "
+        f"from torchport.extensions.{module} import main; sys.exit(main(*sys.argv[1:]))"
+    )
+    return shlex.join([sys.executable, "-P", "-c", code])
 
 
 def _write_script(path: Path, command: str) -> None:

@@ -18,6 +18,7 @@ from torchport.toolchain import cache, space
 
 _INSTALL = "Install g++ 11 or newer (`apt install g++`, `dnf install gcc-c++`), or name one in CXX."
 _SHOWN_LINES = 15
+LATE_GARBAGE_COLLECTION = "--param=ggc-min-heapsize=1048576"  # g++ then collects none below 1 GiB
 
 
 class CompileError(TorchportError):

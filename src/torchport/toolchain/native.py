@@ -33,7 +33,7 @@ FLAGS = (
     *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility-inlines-hidden", "-DNDEBUG", "-w", "-pipe"),
     *("-include", "runtime/prelude.h"),
     "-DAT_PER_OPERATOR_HEADERS",  # or some of ATen's headers declare all of its operators
-    "--param=ggc-min-heapsize=1048576",  # g++ collects no garbage below 1 GiB
+    cxx.LATE_GARBAGE_COLLECTION,
 )
 _EXPORTING = ("-fno-semantic-interposition",)
 _HIDING = ("-fvisibility=hidden",)

@@ -90,7 +90,7 @@ def _make(packed: bytes, library: str, extra: list[str], path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as work:
         text, assembly, script = (Path(work, name) for name in ("unit.ii", "unit.s", "unit.map"))
         text.write_bytes(source.replace(_UNCHECKED, _UNCHECKED.replace(b"false", b"true"), 1))
-        cxx.run_compiler([*flags, "-S", text, "-o", assembly])
+        cxx.run_compiler([*flags, cxx.LATE_GARBAGE_COLLECTION, "-S", text, "-o", assembly])
         assembly.write_text(_edit(assembly.read_text("latin-1"), is_first_format), "latin-1")
         script.write_text(f"{{ global: {_TABLE}; local: *; }};")
         linker = ["-Xlinker", f"--version-script={script}", "-Wl,--gc-sections"]

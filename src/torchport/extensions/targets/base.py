@@ -106,6 +106,8 @@ class Target(ABC):
 
     def compile_object(self, home: Path, command: Command, source: str, output: str) -> list[Resources]:
         """Compiles a file of any kind."""
+        from torchport.extensions import cpp_files
+
         if command.values.get("x") == "cu" or source.lower().endswith((".cu", ".cuh", ".hip")):
             return self.compile_kernels(home, command, source, output)
         arguments = [
@@ -116,7 +118,9 @@ class Target(ABC):
             *(["-x", "c"] if source.endswith(".c") else [command.standard]),
             *(f"-O{command.values.get('O', '2')}", "-fPIC", "-w"),
         ]
-        cxx.compile_for_user([*cxx.find_compiler(), *arguments, "-c", os.path.abspath(source), "-o", output])
+        whole = [*cxx.find_compiler(), *arguments, "-c", os.path.abspath(source), "-o", output]
+        if not cpp_files.compile_trimmed(whole):
+            cxx.compile_for_user(whole)
         return []
 
     def preprocessor_flags(self, home: Path, command: Command, architecture: int = 900) -> list[str]:

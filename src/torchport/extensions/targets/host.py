@@ -4,8 +4,10 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import cache as remembered
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -77,46 +79,43 @@ class Host(Target):
         return None
 
     def compile_kernels(self, home: Path, command: Command, source: str, output: str) -> list[Resources]:
-        from torchport.extensions import lowering
-        from torchport.extensions.lowering import instrumented
-        from torchport.extensions.lowering.text import literal
+        from torchport.extensions.trimming import compile_trimmed
 
-        flags = _language_flags(command)
-        lowered = lowering.lower(
-            preprocess(
-                [
-                    *flags,
-                    *command.compiler,
-                    *self.preprocessor_flags(home, command),
-                    *command.dependency_flags(output),
-                    "-x",
-                    "c++",
-                ],
-                source,
-                _run,
-            )
-        )
-        text = os.fsencode(lowered.text)
-        arguments = [
-            *flags,
-            *_optimization(lowered.launches),
+        flags = [
+            *_language_flags(command),
             *command.compiler,
-            *(["-g1"] if "g" in command.switches else []),
+            *self.preprocessor_flags(home, command),
+            *command.dependency_flags(output),
         ]
-        key = cache.digest(text, *arguments, cxx.compiler_identity(), Path(__file__).read_bytes())
-
-        def make(path: Path) -> None:
-            lowered_file = path.with_name("lowered.ii")
-            ending = _UNIT.format("nullptr, nullptr")
-            if lowered.launches:
-                packed = literal(instrumented.pack(text + ending.encode(), flags))
-                ending = f"static const char __tp_source[] = {packed};\n"
-                ending += _UNIT.format("__tp_source, __tp_source + sizeof __tp_source - 1")
-            lowered_file.write_bytes(text + ending.encode())
-            _run([*arguments, "-c", str(lowered_file), "-o", str(path)])
-
-        write_atomically(Path(output), cache.read(cache.entry(f"cu-{key}.o", make)), 0o644)
+        compile_trimmed(preprocess([*flags, "-x", "c++"], source, _run), partial(_compile, command, output))
         return []
+
+
+def _compile(command: Command, output: str, preprocessed: str, shows_errors: bool) -> None:
+    from torchport.extensions import lowering
+    from torchport.extensions.lowering import instrumented
+    from torchport.extensions.lowering.text import literal
+
+    lowered, flags = lowering.lower(preprocessed), _language_flags(command)
+    text = os.fsencode(lowered.text)
+    arguments = [*flags, *_optimization(command, lowered.launches), *command.compiler]
+
+    def make(path: Path) -> None:
+        ending = _UNIT.format("nullptr, nullptr")
+        if lowered.launches:
+            packed = literal(instrumented.pack(text + ending.encode(), flags))
+            ending = f"static const char __tp_source[] = {packed};\n"
+            ending += _UNIT.format("__tp_source, __tp_source + sizeof __tp_source - 1")
+        with tempfile.TemporaryDirectory(dir=path.parent) as work:
+            lowered_file = Path(work, "lowered.ii")
+            lowered_file.write_bytes(text + ending.encode())
+            whole = [*arguments, cxx.LATE_GARBAGE_COLLECTION, "-c", str(lowered_file), "-o", str(path)]
+            _run(whole) if shows_errors else cxx.run_compiler([*whole, "-Wfatal-errors"])
+
+    if command.measures_coverage:  # its notes and its counts go beside the object
+        return make(Path(output).absolute())
+    key = cache.digest(text, *arguments, cxx.compiler_identity(), Path(__file__).read_bytes())
+    write_atomically(Path(output), cache.read(cache.entry(f"cu-{key}.o", make)), 0o644)
 
 
 def _thrust_folder() -> Path | None:
@@ -140,11 +139,15 @@ def _hiding(header: str, macros: list[str]) -> str:
     )
 
 
-def _optimization(launches: int) -> list[str]:
+def _optimization(command: Command, launches: int) -> list[str]:
     """Dispatch macros make hundreds of kernels, and unrolling them all would take many minutes."""
+    if command.measures_coverage or "G" in command.switches:
+        counting = ["-fprofile-update=atomic"] * command.measures_coverage  # blocks run on several cores
+        return ["-O0", "-fno-plt", "-g", *counting]
+    lines = ["-g1"] * ("g" in command.switches)
     if launches > _MANY_LAUNCHES:
-        return ["-O1", "-fno-plt"]
-    return ["-O2", "-fno-plt", *([] if cxx.is_clang() else ["-fpeel-loops"])]
+        return ["-O1", "-fno-plt", *lines]
+    return ["-O2", "-fno-plt", *lines, *([] if cxx.is_clang() else ["-fpeel-loops"])]
 
 
 def _language_flags(command: Command) -> list[str]:

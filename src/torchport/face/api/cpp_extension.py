@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import shlex
+import sysconfig
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def install(module: Any, driver: Driver, settings: Settings) -> None:
         toolkit()
     _wrap_sources(module, toolkit)
     _wrap_paths(module, toolkit)
+    _wrap_ninja(module, toolkit)
     _wrap_jit(module, toolkit, driver.name)
     _wrap_setuptools(module.BuildExtension, toolkit)
 
@@ -90,6 +92,23 @@ def _wrap_paths(module: Any, toolkit: Callable[[], Toolkit]) -> None:
         return list(dict.fromkeys([str(toolkit().libraries), *original(device_type, *rest, **named)]))
 
 
+def _wrap_ninja(module: Any, toolkit: Callable[[], Toolkit]) -> None:
+    @wrap(module, "_maybe_write")
+    def write(original: Any, filename: str, content: str) -> None:
+        if os.fspath(filename).endswith(".ninja") and "\nrule cuda_compile\n" in content:
+            launcher = _for_ninja(str(toolkit().launcher))
+            content = _with_less_debugging(content.replace("= $cxx -MMD", f"= {launcher} $cxx -MMD"))
+        original(filename, content)
+
+
+def _with_less_debugging(ninja_file: str) -> str:
+    """The -g that Python itself was built with costs a quarter of the time. A script's own comes later."""
+    inherited = " ".join(sysconfig.get_config_var("OPT").split())
+    if {"CFLAGS", "CXXFLAGS"} & os.environ.keys() or "-g" not in inherited.split():
+        return ninja_file
+    return ninja_file.replace(inherited, re.sub(r"(?<!\S)-g(?!\S)", "-g1", inherited))
+
+
 def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
     @wrap(module, "_get_build_directory")
     def build_directory(original: Any, name: str, verbose: bool) -> str:
@@ -119,6 +138,7 @@ def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
         _say_unhonoured(toolkit(), shlex.split(" ".join(named["extra_cuda_cflags"])))
         named["extra_cflags"] = [*named["extra_cflags"], *_host_flags(toolkit(), named["sources"])]
         named["extra_cuda_cflags"] = [*named["extra_cuda_cflags"], *_kernel_lto_flags(toolkit())]
+        named["extra_ldflags"] = [*named["extra_ldflags"], *_coverage_flags(named["extra_cuda_cflags"])]
         with _answering_as_cuda(toolkit()):
             original(**named)
         if not named.get("is_standalone"):
@@ -127,6 +147,11 @@ def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
 
 def _host_flags(toolkit: Toolkit, sources: list[Any]) -> list[str]:
     return [*cxx.thin_lto_flags()[:1], *toolkit.target.host_flags(list(map(str, sources)))]
+
+
+def _coverage_flags(nvcc_flags: list[str]) -> list[str]:
+    """For the linker."""
+    return ["--coverage"] * any("--coverage" in each for each in nvcc_flags)
 
 
 def _kernel_lto_flags(toolkit: Toolkit) -> list[str]:
@@ -194,9 +219,10 @@ def _turn_to(toolkit: Toolkit, extension: Any) -> None:
     extension.include_dirs = list(dict.fromkeys([*ours[:2], *extension.include_dirs, *ours[2:]]))
     extension.library_dirs = list(dict.fromkeys([str(toolkit.libraries), *extension.library_dirs]))
     extension.libraries = list(dict.fromkeys([*extension.libraries, "cudart"]))
-    extension.extra_link_args = [*extension.extra_link_args, *cxx.thin_lto_flags()]
+    given = extension.extra_compile_args
+    by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
+    for_linker = [*cxx.thin_lto_flags(), *_coverage_flags(by_tool.get("nvcc", []))]
+    extension.extra_link_args = [*extension.extra_link_args, *for_linker]
     if for_host := _host_flags(toolkit, extension.sources):
-        given = extension.extra_compile_args
-        by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
         added = {"cxx": [*by_tool["cxx"], *for_host], "nvcc": [*by_tool["nvcc"], *_kernel_lto_flags(toolkit)]}
         extension.extra_compile_args = by_tool | added
