@@ -15,7 +15,7 @@ from .test_kernels import SUITES
 
 
 @pytest.mark.parametrize("driver", ["native", "cuda"])
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", [*SUITES, "ptx"])
 def test_cases(tmp_path, suite, driver):
     cuda = sdk.find_compiler()
     command = [

@@ -104,7 +104,8 @@ def test_an_error_names_the_original_line_and_the_rest_is_built(runner, request,
         request.getfixturevalue("rocm")
     runner.write("src/good.cu", "__global__ void good() {}")
     runner.write(
-        "src/lane.cuh", '\n// PTX\n__device__ void lane(int* x) { asm("mov.u32 %0, %%laneid;" : "=r"(*x)); }'
+        "src/lane.cuh",
+        '\n// PTX\n__device__ void lane(int* x) { asm("mov.u32 %0, %%clusterid.x;" : "=r"(*x)); }',
     )
     runner.write("src/ptx.cu", '#include "lane.cuh"\n__global__ void kernel(int* x) { lane(x); }')
     runner.write("src/typo.cu", "__global__ void kernel(cudaStream_t) {\n  typo();\n}")

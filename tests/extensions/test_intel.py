@@ -111,7 +111,11 @@ CALLS = "__global__ void k(int* x) {\n  %s;\n}"
     ("before", "statement", "said"),
     [
         ("", "*x *= 0.1", "a.cu:2: k needs float64, which dg2 lacks"),
-        ("", 'asm("mov.u32 %0, %%laneid;" : "=r"(*x))', "a.cu:2: inline PTX (mov.u32) needs an NVIDIA GPU"),
+        (
+            "",
+            'asm("mov.u32 %0, %%clusterid.x;" : "=r"(*x))',
+            "a.cu:2: inline PTX (%clusterid.x) needs a Hopper",
+        ),
         pytest.param("", "*(void**)x = malloc(4)", "a.cu:2: this kernel calls malloc", marks=long),
         pytest.param("", "(*(void (**)())x)()", "a.cu:2: OpenCL cannot call through a pointer", marks=long),
         pytest.param("", 'printf("%s", (char*)x)', "a.cu:2: OpenCL's printf takes only literal", marks=long),

@@ -95,8 +95,8 @@ def test_files_as_people_save_them_in_a_folder_that_then_moves(tmp_path):
     ("line", "named"),
     [
         ("*out = undeclared_name;", "undeclared_name"),
-        ('asm volatile("mov.u32 %0, %%laneid;" : "=r"(*out));', r"inline PTX \(mov.u32\)"),
-        ("nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> tile;", "no tensor cores"),
+        ('asm volatile("wgmma.fence.sync.aligned;");', r"PTX \(wgmma.*Hopper.*--profile a100"),
+        ('asm volatile("mov.u32 %0 %%laneid;" : "=r"(*out));', "inline PTX is malformed"),
         ("*out = tex1Dfetch<int>(0, 0);", "tex1Dfetch"),
         ("cublasSgemm(0);", "cublasSgemm"),
         ("__shared__ float huge[20000];", "static shared memory"),

@@ -53,6 +53,8 @@ ALLOWED = [
     Skip("drivers/test_headers.py::*", "needs opencl-c-headers", OUTSIDE_CI),
     Skip("extensions/test_build.py::*", "no ROCm with its compiler and headers *", OUTSIDE_CI),
     Skip("extensions/test_amd.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
+    Skip("extensions/ptx/*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
+    Skip("extensions/ptx/*", "extensions for OpenCL need clang *", OUTSIDE_CI),
     Skip("extensions/test_intel.py::*", "extensions for OpenCL need clang *", OUTSIDE_CI),
     Skip("extensions/test_intel.py::*", "needs ocloc, *", OUTSIDE_CI),
     Skip("kernels/test_fragments.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),
@@ -63,6 +65,7 @@ ALLOWED = [
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", not IS_LONG),
     Skip("drivers/*", "see `make test-drivers`", not IS_LONG),
     Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", not IS_LONG),
+    Skip("extensions/ptx/*", "see `make ptx`", not IS_LONG),
     Skip("extensions/test_intel.py::*", "see `make extensions-on-intel`", not IS_LONG),
     Skip("drivers/test_headers.py::*", "see `make rocm-declarations`"),
     # What the machine lacks.

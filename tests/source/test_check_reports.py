@@ -34,8 +34,10 @@ def test_intel_is_judged_by_the_python_alone_if_there_are_no_kernels(workspace):
     assert status == 0 and "(Intel)                needs a look: 1 nvidia-only" in said
 
 
-def test_through_torchport_kernels_build_for_intel_unless_they_have_ptx(workspace):
-    workspace.write({"k.cu": LANES, "p.cu": '__global__ void k() { asm volatile("membar.gl;"); }'})
+def test_through_torchport_kernels_build_for_intel_unless_they_have_ptx_that_is_not_served(workspace):
+    workspace.write(
+        {"k.cu": LANES + PTX, "p.cu": '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }'}
+    )
     for file, verdict in (("k.cu", "nothing found"), ("p.cu", "will break: 1 inline-ptx")):
         assert f"(Intel)                {verdict}" in workspace.run("check", "--through-torchport", file)[1]
 
@@ -44,7 +46,7 @@ def test_through_torchport_only_what_its_build_does_not_mend_is_left(workspace):
     kernel = """__global__ void k(half* p, int v) {
   atomicAdd(p, p[__shfl_sync(0xffffffff, v, threadIdx.x % 32)]);
 #ifndef USE_ROCM
-  asm("trap;");
+  asm("barrier.cluster.wait;");
 #endif
 }
 """

@@ -50,7 +50,9 @@ def _check(options: argparse.Namespace) -> int:
             by_identity.setdefault(os.path.realpath(path), path)
     files = sorted(by_identity.values())
 
-    names = Names(own=read_map(options.map) if options.map else {})
+    names = Names(
+        own=read_map(options.map) if options.map else {}, through_torchport=options.through_torchport
+    )
     sources = [path for path in files if is_source(path)]
     project = Project(
         names,

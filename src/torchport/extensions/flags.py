@@ -14,7 +14,8 @@ _WITH_VALUE = """
 o output-file, I include-path, isystem system-include, D define-macro, U undefine-macro,
 include pre-include, L library-path, l library, std, x, O optimize, MF dependency-output,
 MT dependency-target-name, Xcompiler compiler-options, Xlinker linker-options, optf options-file, fmad, ftz,
-prec-div, prec-sqrt, default-stream, odir output-directory
+prec-div, prec-sqrt, default-stream, odir output-directory,
+arch gpu-architecture gencode generate-code, torchport-card
 """
 _WITHOUT_VALUE = """
 V version, h help, c compile dc device-c dw device-w, E preprocess, shared, dlink device-link, g debug,
@@ -25,7 +26,7 @@ arch-ls list-gpu-arch, code-ls list-gpu-code, ptx cubin fatbin optix-ir ltoir
 """
 # These choose or tune the machine code, or its diagnostics. The last row is hipcc's.
 _IGNORED_WITH_VALUE = """
-arch gpu-architecture code gpu-code gencode generate-code ccbin compiler-bindir t threads Xptxas
+code gpu-code ccbin compiler-bindir t threads Xptxas
 ptxas-options Xcudafe Xnvlink nvlink-options Xfatbin Xcicc Xarchive maxrregcount rdc relocatable-device-code
 cudart cudadevrt Werror diag-suppress diag-warn diag-error m machine split-compile split-compile-extended
 compress-mode dopt static-global-template-stub device-entity-has-hidden-visibility keep-dir time
@@ -64,6 +65,7 @@ class Command:
     preprocessor: list[str] = field(default_factory=list)
     compiler: list[str] = field(default_factory=list)
     linker: list[str] = field(default_factory=list)
+    architectures: list[str] = field(default_factory=list)  # the values of -arch and -gencode
 
     @property
     def standard(self) -> str:
@@ -108,6 +110,12 @@ class Command:
         return [f"-{kind}", "-MF", file, "-MQ", self.values.get("MT", output)] if kind else []
 
 
+def names_architecture(flags: str) -> bool:
+    return (
+        re.search(r"(?<![\w-])--?(?:arch|gpu-architecture|gencode|generate-code)(?![\w-])", flags) is not None
+    )
+
+
 def parse(arguments: Sequence[str]) -> Command:
     command = Command()
     for name, value in _options(arguments, depth=0):
@@ -119,6 +127,8 @@ def parse(arguments: Sequence[str]) -> Command:
             command.preprocessor.append(f"-D{value}")
         elif name in ("L", "l"):
             command.linker.append(f"-{name}{value}")
+        elif name in ("arch", "gencode"):
+            command.architectures.append(value)
         elif name == "Xlinker":
             command.linker.append(f"-Wl,{value}")
         elif name == "Xcompiler":

@@ -17,10 +17,7 @@ _CUB_HEADERS = {
     "segmented_reduce segmented_sort select",
 }
 # Where CUDA's runtime is our own.
-LACKING = {
-    "torchport/lacking.h": "cublas.h cublas_api.h cublas_v2.h cublasLt.h cusparse.h cuda_fp8.h "
-    "library_types.h mma.h"
-}
+LACKING = {"torchport/lacking.h": "cublas.h cublas_api.h cublas_v2.h cublasLt.h cusparse.h library_types.h"}
 _EVERYWHERE = {
     "cuda_runtime.h": "builtin_types.h cuda_device_runtime_api.h cuda_profiler_api.h "
     "device_atomic_functions.h "
@@ -31,7 +28,9 @@ _EVERYWHERE = {
     "curand_kernel.h": "curand.h curand_normal.h curand_philox4x32_x.h curand_uniform.h",
     "nvToolsExt.h": "nvtx3/nvToolsExt.h",
     "cuda_pipeline.h": "cuda_pipeline_primitives.h",
+    "torchport/staging.h": "cuda/barrier cuda/pipeline",
     "cuda_fp16.h": "cuda_fp16.hpp",
+    "cuda_fp8.h": "cuda_fp8.hpp",
     "cuda_bf16.h": "cuda_bf16.hpp",
     "cub/cub.cuh": " ".join(
         f"cub/{stem}{name}.cuh" for stem, row in _CUB_HEADERS.items() for name in row.split()

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 
-from torchport import drivers
+from torchport import drivers, profiles
 from torchport.drivers import cuda, opencl
 from torchport.drivers.hip import gpus as amd_gpus
 from torchport.errors import TorchportError, say
@@ -82,7 +82,8 @@ def activate_inherited(encoded: str) -> None:
     try:
         settings = Settings.decode(encoded)
         script = _build_script()
-        if settings.profile and script:  # so that it takes its CUDA path
+        if script and settings.profile and profiles.load(settings.profile).vendor != "NVIDIA":
+            # So that it takes its CUDA path.
             settings = dataclasses.replace(settings, driver="host", profile=None)
         settings = activate(settings)
         if script and settings.driver not in ("native", "overlay"):

@@ -15,6 +15,37 @@
   }
 #define KERNEL(name) template <bool kSound> __global__ void name(float* x, float* y, int count)
 
+// ---- Through inline PTX ----
+KERNEL(ptx_load) {
+  asm volatile("ld.global.nc.f32 %0, [%1+4];"  // finds: out-of-bounds ptx_load
+               : "=f"(*y) : "l"(x + count - 1 - kSound));
+}
+PAIR(ptx_load, 1, 1, 0)
+
+KERNEL(ptx_matrix_row) {
+  __shared__ uint4 rows[32];
+  rows[threadIdx.x] = {};
+  const unsigned row = __cvta_generic_to_shared(rows + threadIdx.x % 8 + 25 - kSound);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"  // finds: out-of-bounds ptx_matrix_row
+               : "=r"(((unsigned*)y)[threadIdx.x]) : "r"(row));
+}
+PAIR(ptx_matrix_row, 1, 32, 0)
+
+KERNEL(ptx_vector) {
+  asm volatile("st.global.v4.f32 [%0], {%1, %1, %1, %1};" ::"l"(y + 2 + 2 * kSound), "f"(*x));  // finds: misaligned ptx_vector
+}
+PAIR(ptx_vector, 1, 1, 0)
+
+KERNEL(ptx_copy) {
+  __shared__ float copies[32];
+  const unsigned place = __cvta_generic_to_shared(copies + threadIdx.x);
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;" ::"r"(place), "l"(x + threadIdx.x));
+  asm volatile("cp.async.wait_group %0;" ::"n"(!kSound));
+  __syncthreads();
+  y[threadIdx.x] = copies[31 - threadIdx.x];  // finds: shared-race ptx_copy
+}
+PAIR(ptx_copy, 1, 32, 0)
+
 // ---- out-of-bounds ----
 KERNEL(no_guard) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;

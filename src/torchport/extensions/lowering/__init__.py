@@ -5,17 +5,18 @@ launch or a declaration may be put together by macros in any way. No line moves,
 findings keep their places.
 
 `lower_for_clang` needs fewer of the same passes, and `spirv` goes on from clang's IR of its result.
-`translated` holds the passes for targets that take HIP instead, and `ptx` serves all.
+`translated` holds the passes for targets that take HIP instead, and `lower_hip` follows it. `ptx` serves all.
 """
 
 import re
 from dataclasses import dataclass
 
-from torchport.extensions.lowering import kernels, launches, variables, warps
+from torchport.extensions.lowering import kernels, launches, ptx, variables, warps
 from torchport.extensions.lowering.text import MARKS, Preprocessed
 from torchport.source.reading import SourceError
 
 _UNROLL_BY_NAME = re.compile(r"^#pragma unroll\b.*\b[A-Z_][A-Z_\d]*\b.*", re.MULTILINE)
+_SIGN_IN_HIP = re.compile(r"\(\(global\)\)|asm(?:__)?\s*+(?:\w+\s*+)?\(")
 _ATTRIBUTES = {"__tp_gbl__": "global", "__tp_dev__": "device", "__tp_shr__": "shared"}
 
 
@@ -34,6 +35,7 @@ def lower(preprocessed: str) -> Lowered:
         warps.rewrite(source)
         variables.rewrite(source)
         kernels.rewrite(source)
+        ptx.rewrite(source, ptx.refuse_on_host)
     except SourceError as error:
         raise source.relocated(error) from None
     return Lowered(MARKS.sub("", source.render()), launched)
@@ -46,8 +48,24 @@ def lower_for_clang(preprocessed: str) -> str:
         source.analyse()
         kernels.rewrite_for_clang(source)
         variables.align_by_attribute(source)
+        ptx.rewrite(source, ptx.refuse_in_spirv)
     except SourceError as error:
         raise source.relocated(error) from None
     text = MARKS.sub(lambda mark: f"__attribute__(({_ATTRIBUTES[mark[0]]}))", source.render())
+    return _without_lost_macros(text)
+
+
+def lower_hip(preprocessed: str) -> str:
+    """All that is left after `translated` is PTX, which macros may put together."""
+    source = Preprocessed(preprocessed, _SIGN_IN_HIP)
+    try:
+        source.analyse()
+        ptx.rewrite(source, ptx.refuse_on_amd)
+    except SourceError as error:
+        raise source.relocated(error) from None
+    return _without_lost_macros(source.render())
+
+
+def _without_lost_macros(text: str) -> str:
     # A macro in this pragma was not expanded, and is gone by now. Unrolling changes no result.
     return _UNROLL_BY_NAME.sub("#pragma unroll", text)

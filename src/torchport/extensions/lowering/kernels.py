@@ -1,8 +1,7 @@
-"""Kernels' heads and ends, inline PTX, and the few names that a header cannot define."""
+"""Kernels' heads and ends, and the few names that a header cannot define."""
 
 import re
 
-from torchport.extensions.lowering import ptx
 from torchport.extensions.lowering.text import Preprocessed
 from torchport.source.syntax.document import Word
 from torchport.source.syntax.lexer import Span
@@ -23,7 +22,6 @@ def rewrite(source: Preprocessed) -> None:
     for word in document.find({"__noinline__"}):  # not a macro, as the C++ library has it in attributes
         if document.token_before(word.start).text not in ("(", ",", "::"):
             source.replace(word, "")
-    _refuse_ptx(source)
 
 
 def rewrite_for_clang(source: Preprocessed) -> None:
@@ -69,10 +67,3 @@ def _rewrite_kernel(source: Preprocessed, mark: Word, body: int, bounds: str | N
     check = f"__tp::enforce_bounds({bounds});" if bounds else ""
     source.replace(Span(body, body + 1), f'{{ if (__tp::kChecked) asm("# torchport kernel"); {check}')
     source.insert(source.document.brackets.partner[body], "if (__tp::kChecked) __tp::note_end_of_kernel();")
-
-
-def _refuse_ptx(source: Preprocessed) -> None:
-    for refusal in ptx.refusals(source.document, lambda offset: "{}:{}".format(*source.place(offset))):
-        if refusal.assembly.looks_like_ptx or source.scopes.on_device(refusal.statement.start):
-            source.declarations.append(f"{refusal.declaration}\n")
-            source.replace(refusal.statement, f"::{refusal.call}")

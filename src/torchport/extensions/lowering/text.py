@@ -18,6 +18,7 @@ _KEYWORDS = {
     "__tp_dev__": "__device__",
     "__tp_shr__": "__shared__",
     "__tp_bounds__": "__attribute__",
+    **{f"__attribute__(({name}))": f"__{name}__".ljust(23) for name in ("global", "device")},  # HIP's
 }
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"[ \d]*\n', re.MULTILINE)
 _SIGN_OF_CUDA = re.compile(r"__tp_(?:gbl|dev|shr|bounds)__|<\s*+<\s*+<|cudaLaunch")
@@ -46,14 +47,15 @@ class Preprocessed:
     document: Document
     scopes: Scopes
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, sign: re.Pattern[str] = _SIGN_OF_CUDA) -> None:
+        """A file matters if it has the `sign`."""
         self._whole = text
         markers = list(_LINE_MARKER.finditer(text))
         ends = [*(marker.start() for marker in markers[1:]), len(text)]
         pieces = [
             _Piece(each.end(), end, each[2], int(each[1])) for each, end in zip(markers, ends, strict=True)
         ]
-        files = {each.quoted_file for each in pieces if _SIGN_OF_CUDA.search(text, each.start, each.end)}
+        files = {each.quoted_file for each in pieces if sign.search(text, each.start, each.end)}
         files = {file for file in files if not file.endswith(_OWN_HEADERS)}
         self._pieces = [each for each in pieces if each.quoted_file in files]
         self._starts = [0]

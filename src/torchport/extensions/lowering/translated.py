@@ -5,15 +5,16 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from torchport.errors import say
 from torchport.extensions.headers import INCLUDE
-from torchport.extensions.lowering import ptx
 from torchport.extensions.lowering.warps import MASK_CALLS
 from torchport.source.hipify.rewrites import Changes
 from torchport.source.hipify.rewrites.includes import RUNTIME_HEADER
 from torchport.source.hipify.translate import Options, translate
 from torchport.source.reading import SourceError
+from torchport.source.syntax.assembly import foreign_assembly
 from torchport.source.syntax.document import Document
 from torchport.source.syntax.project import Project, Unit
 from torchport.source.tables import names
@@ -33,14 +34,19 @@ _DEVICE_QUERY = re.compile(rf"\b(?:{'|'.join(_DEVICE_QUERIES)})(?=\s*\(\s*[^\s)]
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:.*\\\r?\n)*.*", re.MULTILINE)
 
 
+class View(NamedTuple):
+    path: Path
+    may_have_ptx: bool
+
+
 def write_view(
     source: str, folders: list[str], sets: Sequence[str], lanes: int, work: Path, is_hip: bool = False
-) -> Path:
+) -> View:
     """A map by which clang reads translations under the names, and at the lines, of the originals.
 
     `sets` are the name tables to translate by, beside the runtime's.
     """
-    unit = Project(_names(sets), [source], map(os.path.abspath, folders)).unit(source)
+    unit = Project(_names(sets), [source], map(os.path.abspath, folders), serves_ptx=True).unit(source)
     entries = []
     for index, each in enumerate(dict.fromkeys([unit, *unit.visible])):
         copy = work / str(index)
@@ -57,7 +63,7 @@ def write_view(
             json.dumps({"version": 0, "use-external-names": False, "roots": entries}, ensure_ascii=False)
         )
     )
-    return view
+    return View(view, any(next(foreign_assembly(each.document), None) for each in (unit, *unit.visible)))
 
 
 def _as_rocm_build(condition: re.Match[str]) -> str:
@@ -67,7 +73,7 @@ def _as_rocm_build(condition: re.Match[str]) -> str:
 
 def _names(sets: Sequence[str]) -> names.Names:
     constants = re.findall(r"define (CUDART_\w+)", (INCLUDE / "portable/math_constants.h").read_text())
-    table = names.Names((*names.RUNTIME_SETS, *sets))
+    table = names.Names((*names.RUNTIME_SETS, *sets), through_torchport=True)
     for name in constants:
         table.words.pop(name, None)
     return table
@@ -79,7 +85,6 @@ def _translate(unit: Unit, lanes: int, is_hip: bool) -> str:
     changes.edits[:] = [edit for edit in changes.edits if f"#include <{RUNTIME_HEADER}>" not in edit.text]
     _keep_our_cub(document, changes)
     _use_logical_warps(document, changes, lanes)
-    _refuse_ptx(unit, changes)
     _align_by_attribute(document, changes)
     if lanes == 32 and not is_hip:
         _warn_of_wide_warps(unit)
@@ -107,17 +112,6 @@ def _use_logical_warps(document: Document, changes: Changes, lanes: int) -> None
             changes.replace(word, "__tp_ballot_wide" if word.text == "__ballot" else f"{word.text}_wide")
         elif word.text in _OLD_WARP_CALLS:
             changes.replace(word, f"__tp{word.text[1:]}")
-
-
-def _refuse_ptx(unit: Unit, changes: Changes) -> None:
-    document, path = unit.document, os.path.abspath(unit.path)
-    for refusal in ptx.refusals(document, lambda offset: f"{path}:{document.line_of(offset)}"):
-        start, end = refusal.statement
-        if refusal.assembly.looks_like_ptx and not document.has_directive_between(start, end - 1):
-            lines = "\n" * document.code.count("\n", start, end)
-            changes.replace(
-                refusal.statement, f"({{ __device__ {refusal.declaration} {refusal.call}; }}){lines}"
-            )
 
 
 def _align_by_attribute(document: Document, changes: Changes) -> None:

@@ -132,7 +132,7 @@ def _uses(source: Preprocessed, name: Word, start: int) -> Iterator[Word]:
     """Up to the end of its scope, less the scopes that declare the name again."""
     document = source.document
     is_local = source.scopes.function_at(start) is not None
-    end = _end_of_scope(document, start) if is_local else len(document.code)
+    end = document.end_of_block(start) if is_local else len(document.code)
     hidden_until = 0
     for match in re.compile(rf"\b{name.text}\b").finditer(document.code, start, end):
         use = Word(name.text, *match.span())
@@ -143,7 +143,7 @@ def _uses(source: Preprocessed, name: Word, start: int) -> Iterator[Word]:
         if function and use.start < function.body.start:
             hidden_until = function.body.end
         elif function and _is_declaration(document, before):
-            hidden_until = _end_of_scope(document, use.end)
+            hidden_until = document.end_of_block(use.end)
         elif function:
             yield use
         elif (
@@ -159,12 +159,6 @@ def _is_declaration(document: Document, before: Word) -> bool:
         return before.text.isidentifier() and before.text not in _NOT_A_TYPE
     head = document.code[_statement_around(document, before).start : before.start]
     return re.fullmatch(r"\s*(?!return\b|else\b)[\w:][\w\s:<>*]*", head) is not None
-
-
-def _end_of_scope(document: Document, position: int) -> int:
-    while (match := re.compile(r"[{}]").search(document.code, position)) and match[0] == "{":
-        position = document.brackets.partner.get(match.start(), match.start()) + 1
-    return match.start() if match else len(document.code)
 
 
 def _register(source: Preprocessed, mark: Word) -> None:

@@ -121,10 +121,20 @@ class Amd(Target):
             view = translated.write_view(
                 source, command.include_folders, _TRANSLATED, lanes, made.parent, is_hip(source)
             )
-            said = cxx.compile_for_user(
-                [*arguments, "-ivfsoverlay", str(view), "-c", source, "-o", str(made)], keep=_REMARK
-            )
+            arguments += ["-ivfsoverlay", str(view.path)]
+            inputs = _with_ptx_lowered(arguments, source, made.parent) if view.may_have_ptx else [source]
+            said = cxx.compile_for_user([*arguments, "-c", *inputs, "-o", str(made)], keep=_REMARK)
         return _resources(said)
+
+
+def _with_ptx_lowered(arguments: list[str], source: str, work: Path) -> list[str]:
+    """clang's arguments for a file that holds the preprocessed text of each of its passes."""
+    from torchport.extensions import lowering
+
+    bundle = work / "lowered.hipi"
+    cxx.compile_for_user([*arguments, "-E", source, "-o", str(bundle)])
+    bundle.write_bytes(os.fsencode(lowering.lower_hip(os.fsdecode(bundle.read_bytes()))))
+    return ["-x", "hip-cpp-output", str(bundle)]
 
 
 def _resources(remarks: str) -> list[Resources]:

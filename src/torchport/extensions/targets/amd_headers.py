@@ -6,7 +6,7 @@ from pathlib import Path
 from torchport.extensions.headers import put, torch_headers, write_for_cuda
 from torchport.source.tables import names
 
-_ALIASES = {"cuda_runtime.h": "cuda_runtime_api.h driver_types.h host_defines.h vector_types.h mma.h"}
+_ALIASES = {"cuda_runtime.h": "cuda_runtime_api.h driver_types.h host_defines.h vector_types.h"}
 # Those that an AMD build does not translate, as our own headers serve them.
 _SERVED_BY_US = re.compile(
     r"cub|curand|cooperative_groups|cuda_(?:runtime|fp16|bf16|pipeline)|cuda\.h$|math_constants|thrust"

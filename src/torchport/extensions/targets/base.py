@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError
+from torchport.extensions.architectures import Architecture, card_for, choose_architecture
 from torchport.extensions.flags import Command
 from torchport.extensions.headers import INCLUDE
 from torchport.extensions.resources import Resources
@@ -123,11 +124,14 @@ class Target(ABC):
             cxx.compile_for_user(whole)
         return []
 
-    def preprocessor_flags(self, home: Path, command: Command, architecture: int = 900) -> list[str]:
-        """Those with which a compiler reads a .cu file as nvcc would. 0 stands for nvcc's host pass."""
+    def cuda_architecture(self, command: Command) -> Architecture:
+        return choose_architecture(command.architectures, card_for(command), default=900)
+
+    def preprocessor_flags(self, home: Path, command: Command, is_host_pass: bool = False) -> list[str]:
+        """Those with which a compiler reads a .cu file as nvcc would."""
         major, minor = self.cuda_version.split(".")
         macros = "__CUDACC__ __NVCC__ __TORCHPORT__ __TORCHPORT_KERNELS__"
-        macros += f" __CUDA_ARCH__={architecture} __CUDA_ARCH_LIST__={architecture}" if architecture else ""
+        macros += "" if is_host_pass else f" {' '.join(self.cuda_architecture(command).macros)}"
         macros += f" __CUDACC_VER_MAJOR__={major} __CUDACC_VER_MINOR__={minor} __CUDACC_VER_BUILD__=0"
         macros += " __CUDACC_EXTENDED_LAMBDA__ __CUDACC_RELAXED_CONSTEXPR__"
         overlay, include, rest = self.include_folders(home)

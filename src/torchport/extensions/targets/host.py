@@ -178,10 +178,6 @@ def _hint(diagnostics: str) -> str:
     errors = "\n".join(line for line in diagnostics.splitlines() if "error" in line)
     if re.search(r"thrust/.*(?:No such file|not found)", errors):
         return f"Thrust is not installed. Run `{sys.executable} -m pip install nvidia-cuda-cccl`."
-    if re.search(r"wmma|\bmma\b", errors):
-        return (
-            "the virtual GPU has no tensor cores. Give this code a plain branch under #ifdef __TORCHPORT__."
-        )
     if lacking := CUDA_NAME.search(errors):
         return (
             f"if {lacking[1]} is CUDA's, the virtual GPU lacks it. Do without it under #ifdef __TORCHPORT__, "

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from torchport.drivers.base import Driver
 from torchport.drivers.opencl import toolchain
+from torchport.extensions.architectures import Architecture, choose_architecture
 from torchport.extensions.flags import Command
 from torchport.extensions.headers import INCLUDE, LACKING, write_for_cuda
 from torchport.extensions.resources import Resources
@@ -80,16 +81,21 @@ class Intel(Target):
     def vendor_runtime(self) -> None:
         return None
 
+    def cuda_architecture(self, command: Command) -> Architecture:
+        return min(
+            choose_architecture(command.architectures, _CUDA_ARCH, _CUDA_ARCH), Architecture(_CUDA_ARCH)
+        )
+
     def compile_kernels(self, home: Path, command: Command, source: str, output: str) -> list[Resources]:
         from torchport.extensions.targets import intel_machine_code
 
-        image = self._device_half(self._read(home, command, source, [], _CUDA_ARCH), command)
+        image = self._device_half(self._read(home, command, source, [], is_host_pass=False), command)
         resources = [
             each
             for device in self.architectures
             for each in intel_machine_code.measure(image.kernels, device)
         ]
-        text = self._read(home, command, source, command.dependency_flags(output), 0)
+        text = self._read(home, command, source, command.dependency_flags(output), is_host_pass=True)
         write_atomically(Path(output), self._host_half(text, command, image.pack()), 0o644)
         return resources
 
@@ -104,12 +110,12 @@ class Intel(Target):
 
         return cache.content(f"cu-{key}.o", make)
 
-    def _read(self, home: Path, command: Command, source: str, more: list[str], architecture: int) -> str:
+    def _read(self, home: Path, command: Command, source: str, more: list[str], is_host_pass: bool) -> str:
         from torchport.extensions import lowering
 
         flags = [
-            *(*_FLAGS, command.standard, f"--offload-{'device' if architecture else 'host'}-only", *_AS_CUDA),
-            *(*self.preprocessor_flags(home, command, architecture), *_host_flags(command), *more),
+            *(*_FLAGS, command.standard, f"--offload-{'host' if is_host_pass else 'device'}-only", *_AS_CUDA),
+            *(*self.preprocessor_flags(home, command, is_host_pass), *_host_flags(command), *more),
         ]
         return lowering.lower_for_clang(preprocess([*flags, "-x", "hip"], source, self._clang))
 
@@ -163,8 +169,6 @@ def _hint(diagnostics: str) -> str:
         return (
             "on OpenCL, there are no algorithms of Thrust's or of CUB's Device classes. Use `--driver host`."
         )
-    if re.search(r"wmma|\bmma\b", errors):
-        return "on OpenCL there is no wmma. Give this code a plain branch under #ifdef __TORCHPORT__."
     if lacking := CUDA_NAME.search(errors):
         return f"if {lacking[1]} is CUDA's, torchport lacks it. Do without it under #ifdef __TORCHPORT__."
     return ""

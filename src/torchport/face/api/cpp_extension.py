@@ -14,7 +14,7 @@ import torch
 
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError, say_once
-from torchport.extensions import flags, library, targets
+from torchport.extensions import architectures, flags, library, targets
 from torchport.extensions.targets.base import DEFAULT_CUDA_VERSION, is_hip
 from torchport.extensions.toolkit import Toolkit
 from torchport.face.patching import do_nothing, get, replace, wrap
@@ -43,10 +43,10 @@ def answer_build_script(script: str) -> None:
 def install(module: Any, driver: Driver, settings: Settings) -> None:
     toolkit = functools.cache(lambda: _prepare(module, toolkit_for(driver, settings)))
     replace(module, IS_HIP_EXTENSION=False, ROCM_HOME=None, HIP_HOME=None, CUDNN_HOME=None, CUDA_HOME=None)
-    for name in ("_check_cuda_version", "_get_cuda_arch_flags"):  # needed later
-        get(module, name)
+    get(module, "_check_cuda_version")  # needed later
     with contextlib.suppress(TorchportError):  # it comes again if an extension needs CUDA
         toolkit()
+    _wrap_architectures(module, toolkit, settings)
     _wrap_sources(module, toolkit)
     _wrap_paths(module, toolkit)
     _wrap_ninja(module, toolkit)
@@ -59,13 +59,25 @@ def _prepare(module: Any, toolkit: Toolkit) -> Toolkit:
     toolkit.export()
     module.CUDA_HOME = str(toolkit.cuda_home)
     if toolkit.target.uses_our_nvcc:
-        replace(module, _check_cuda_version=do_nothing, _get_cuda_arch_flags=lambda flags=None: [])
+        replace(module, _check_cuda_version=do_nothing)
         os.environ["PYTORCH_NVCC"] = _for_ninja(str(toolkit.home / "bin" / "nvcc"))
     return toolkit
 
 
 def _for_ninja(word: str) -> str:
     return shlex.quote(word).replace("$", "$$")
+
+
+def _wrap_architectures(module: Any, toolkit: Callable[[], Toolkit], settings: Settings) -> None:
+    @wrap(module, "_get_cuda_arch_flags")
+    def architecture_flags(original: Any, cflags: list[str] | None = None) -> list[str]:
+        if not toolkit().target.uses_our_nvcc:
+            return list(original(cflags))
+        is_listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "") not in ("", "native")
+        card = architectures.card_of(settings.profile) // 10
+        if is_listed or any(flags.names_architecture(each) for each in cflags or ()):
+            return [*(original(cflags) if is_listed else ()), f"--torchport-card={card}"]
+        return [f"-arch=sm_{card}", f"--torchport-card={card}"]
 
 
 def _wrap_sources(module: Any, toolkit: Callable[[], Toolkit]) -> None:

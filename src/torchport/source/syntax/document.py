@@ -17,6 +17,7 @@ from torchport.source.syntax.preprocessor import Branch, Directive, Include, Mac
 
 _PUNCTUATION_TO_SPACE = str.maketrans(dict.fromkeys(set(string.punctuation) - {"_", "$"}, " "))
 _WORD = re.compile(r"[\w$]+")
+_BRACE = re.compile(r"[{}]")
 _NOT_SPACE = re.compile(r"\S")
 _PROSE = ("error", "warning", "pragma")
 # Up to this many words, one search for each beats a walk over every word of the file.
@@ -221,6 +222,12 @@ class Document(Lexed):
         """The arguments, if a bracket that is closed follows the name."""
         opening = self.after(name.end)
         return self.brackets.arguments(opening) if self.code.startswith("(", opening) else None
+
+    def end_of_block(self, offset: int) -> int:
+        """Where the braces around the offset close; the length of the file if there are none."""
+        while (match := _BRACE.search(self.code, offset)) and match[0] == "{":
+            offset = self.brackets.partner.get(match.start(), match.start()) + 1
+        return match.start() if match else len(self.code)
 
     def spelling(self, span: Span) -> str:
         """The code in a span, on one line."""

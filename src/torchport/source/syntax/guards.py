@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from torchport.source.reading import has_suffix
 from torchport.source.syntax import platforms
-from torchport.source.syntax.assembly import foreign_assembly
+from torchport.source.syntax.assembly import foreign_assembly, obstacles
 from torchport.source.syntax.document import Document, words_of
 from torchport.source.syntax.expressions import Lookup, Node, combine, evaluate, is_logical, tests_in
 from torchport.source.syntax.lexer import Edit, Span
@@ -57,7 +57,7 @@ class Guard(NamedTuple):
     agrees: bool
 
 
-def settle_guards(document: Document, names: Names) -> tuple[Document, list[Guard]]:
+def settle_guards(document: Document, names: Names, serves_ptx: bool = False) -> tuple[Document, list[Guard]]:
     """The file with its guards rewritten, and what was found; see Note [Guards]."""
     guards: dict[int, Guard] = {}
     ported_lines: set[int] = set()
@@ -65,7 +65,7 @@ def settle_guards(document: Document, names: Names) -> tuple[Document, list[Guar
         if not any(_TRIGGER.search(branch.condition) for chain in document.chains for branch in chain):
             break
         edits = list(_compiler_edits(document))
-        for guard, guard_edits in _Reader(document, names).guards():
+        for guard, guard_edits in _Reader(document, names, serves_ptx).guards():
             guards[guard.line] = guard
             edits += guard_edits
         if not edits:
@@ -130,7 +130,8 @@ def _truth(node: Node, lookup: Lookup, guess: Callable[[int], int | None]) -> bo
 
 
 class _Reader:
-    def __init__(self, document: Document, names: Names) -> None:
+    def __init__(self, document: Document, names: Names, serves_ptx: bool) -> None:
+        self._serves_ptx = serves_ptx
         self._document = document
         self._names = names
         # nvcc hands these files to the host compiler, which defines no architecture either.
@@ -241,7 +242,10 @@ class _Reader:
         }
         found = [(word.start, word.text) for word in document.find(lacking)]
         found += [(each.start, each.name) for each in document.includes if names.header(each.name) == ""]
-        found += [(each.offset, "inline assembly") for each in foreign_assembly(document)]
+        refused = (
+            obstacles(document) if self._serves_ptx else (each.offset for each in foreign_assembly(document))
+        )
+        found += [(offset, "inline assembly") for offset in refused]
         found += [(each.start, "#error") for each in document.directives if each.keyword == "error"]
         for word in document.find(guard_macros(document.code, document.words)):
             directive = document.directive_at(word.start)

@@ -34,8 +34,10 @@ class Project:
         include_folders: Iterable[str] = (),
         *,
         through_torchport: bool = False,
+        serves_ptx: bool = False,
     ) -> None:
-        """With `through_torchport`, its AMD build is torchport's and not plain HIP."""
+        """With `through_torchport`, its AMD build is torchport's and not plain HIP. That `serves_ptx` too."""
+        self.serves_ptx = serves_ptx or through_torchport
         self.names = names
         self.through_torchport = through_torchport
         self.files = list(files)
@@ -124,7 +126,7 @@ class Unit:
         self.path = path
         self.text = text
         self.encoding = encoding
-        self.document, self._guards = settle_guards(Document(path, text), project.names)
+        self.document, self._guards = settle_guards(Document(path, text), project.names, project.serves_ptx)
         self.document.consult(
             self._switches, presumed_through_torchport if project.through_torchport else presumed_on_amd
         )

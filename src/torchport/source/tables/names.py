@@ -16,6 +16,11 @@ STANDARD_SETS = (
     *("blas", "dnn", "rand", "fft", "sparse", "solver", "cub", "thrust", "nccl", "pytorch", "c10"),
 )
 _TABLES = Path(__file__).parent
+# What torchport's own builds serve under CUDA's names, beside PTX.
+_SERVED = re.compile(
+    r"nvcuda|<(?:mma\.h|cuda_fp8\.h|cuda/barrier|cuda/pipeline)>|__cvta_(?!\w*grid)\w+|__is(?:Shared|Global|Local)"
+    r"|__nv_(?:cvt_)?\w*fp8\w*|__NV_(?:E4M3|E5M2|NOSAT|SATFINITE)"
+)
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _HEADER = re.compile(r"""(?:\#?\s*include\s*)?[<"]?([\w.+-]*[./][\w./+-]*)[>"]?""")
 
@@ -36,7 +41,12 @@ class Names:
     """Some sets, and over them the user's own map. An empty equivalent means that HIP has none."""
 
     def __init__(
-        self, sets: tuple[str, ...] = STANDARD_SETS, *, roc: bool = False, own: Mapping[str, str] = {}
+        self,
+        sets: tuple[str, ...] = STANDARD_SETS,
+        *,
+        roc: bool = False,
+        own: Mapping[str, str] = {},
+        through_torchport: bool = False,
     ) -> None:
         self._sets, self._roc, self._own = sets, roc, own
         self.words: dict[str, str] = {}
@@ -45,7 +55,8 @@ class Names:
         for name in sets:
             for row in table(name):
                 equivalent = row[2] if roc and len(row) > 2 else row[1] if len(row) > 1 else ""
-                self._add(row[0], equivalent)
+                if not (through_torchport and _SERVED.fullmatch(row[0])):
+                    self._add(row[0], equivalent)
         for key, equivalent in own.items():
             self._add(key, equivalent)
         for key in own.keys() & self.words.keys():

@@ -70,6 +70,4 @@ const Fiber& abandon_after_signal(const void* address, bool is_misaligned);  // 
 
 void catch_faults();  // for this thread. In faults.cpp
 
-constexpr size_t kMaxSharedBytes = 256 << 10, kSharedMargin = 256 << 10;
-
 }  // namespace __tp

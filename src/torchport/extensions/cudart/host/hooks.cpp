@@ -160,6 +160,7 @@ namespace __tp {
 
 void note_barrier(const char* file, int line) { TP_INSPECT(arrive_at_barrier({nullptr, file, line})); }
 void note_warp_barrier() { TP_INSPECT(arrive_at_warp_barrier()); }
+void note_named_barrier() { TP_INSPECT(pass_named_barrier()); }
 void note_outside_mask() { TP_INSPECT(report_outside_mask(TP_CALLER)); }
 unsigned long long note_shuffle(unsigned source) { return inspector->read_lane(source, TP_CALLER); }
 void note_fence(bool across_blocks) { TP_INSPECT(fence(across_blocks)); }

@@ -45,6 +45,7 @@ class Inspector {
   void arrive_at_barrier(Place place) { threads_[thread()].barrier = place; }
   void leave_early() { has_returned_[thread()] = true; }
   void pass_barrier();
+  void pass_named_barrier() { ordering_.acquire(thread(), ordering_.now()); }  // each arrival is a fence
   void pass_grid_barrier() { inspection_.timeline.grid_barrier = inspection_.timeline.tick(); }
   void arrive_at_warp_barrier() { waves_[wave()].syncing |= core.fiber->bit; }
   void meet_in_wave(unsigned wave, Lanes group, Lanes gone);

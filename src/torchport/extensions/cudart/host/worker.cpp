@@ -155,16 +155,22 @@ class Worker {
   void reset_warps() {
     for (Warp* warp = warps_; warp < warps_ + warp_count_; warp++) {
       warp->exited = warp->exchanging = warp->converging = warp->partial = warp->voted = warp->turns = 0;
-      warp->ready = warp->all;
+      warp->ready = warp->all, warp->parked = 0;
     }
+    std::fill_n(core.named_barriers, std::size(core.named_barriers), 0);
   }
 
   bool run_block() {
     for (std::optional<Vigil> vigil;;) {
-      Lanes spinning = 0, live = 0;
+      Lanes spinning = 0, live = 0, parked = 0;
       for (Warp* warp = warps_; warp < warps_ + warp_count_; warp++) {
         if (warp->ready && !take_turn(*warp)) return false;
-        spinning |= warp->ready, live |= warp->all & ~warp->exited;
+        spinning |= warp->ready, live |= warp->all & ~warp->exited, parked |= warp->parked;
+      }
+      if (parked && std::exchange(core.has_arrivals, false)) {
+        for (Warp* warp = warps_; warp < warps_ + warp_count_; warp++)
+          warp->ready |= std::exchange(warp->parked, 0);
+        continue;
       }
       if (spinning) {
         if (!vigil) vigil.emplace(*grid_);
@@ -172,6 +178,7 @@ class Worker {
         continue;
       }
       vigil.reset();
+      if (parked) return fail_on_named_barrier(), false;
       if (!live) return grid_->progress.fetch_add(1, std::memory_order_relaxed), true;
       if (inspector) inspector->pass_barrier();
       core.tally = std::exchange(core.votes, 0);
@@ -187,6 +194,7 @@ class Worker {
       if (!(warp.exchanging | warp.converging)) return warp.ready = 0, true;
       Lanes group = complete_exchanges(warp);
       if (!group) group = first_to_converge(warp), steps++;
+      if (!group && warp.parked) return warp.ready = 0, true;
       if (!group && grid_->card.wave_lanes == 64) group = warp.exchanging;  // a wavefront waits for no lane
       if (!group) return fail_on_stuck_warp(warp), false;
       release(warp, group);
@@ -286,6 +294,11 @@ class Worker {
             " waits in a shuffle, vote or __syncwarp for lanes that are at __syncthreads or at a call "
             "with another mask. Every lane in a mask must make the same call");
     if (inspector) inspector->report_deadlock(warp.fibers[__builtin_ctzll(warp.exchanging)], grid_->why);
+  }
+
+  void fail_on_named_barrier() {
+    grid_->fail(cudaErrorLaunchTimeout,
+                "is deadlocked: some threads wait at a named barrier for more threads than ever arrive");
   }
 
   void fail_on(Fault fault) {

@@ -79,4 +79,5 @@ __TP_LOAD(__ldcg)
 __TP_LOAD(__ldcs)
 __device__ inline void __trap() { __builtin_trap(); }
 __device__ inline void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }
+#include <torchport/ptx.h>
 #endif

@@ -138,5 +138,6 @@ cudaError_t cudaOccupancyMaxPotentialBlockSize(int* blocks, int* threads, Kernel
 #include <torchport/intrinsics.h>
 #include <torchport/logical_warp.h>
 #include <torchport/math.h>
+#include <torchport/ptx.h>
 #endif
 }

@@ -59,12 +59,14 @@ def lower(text: str, opt: Tool, llc: Tool) -> Image:
     for function, symbol, name in zip(found, symbols, names, strict=True):
         kernel = Kernel(symbol, name, "{}:{}".format(*module.place("", function)))
         function.rewrite(lambda line: library.call_opencls(module, line))
+        function.rewrite(library.expand_bit_reversal)
         kernels.refuse_what_is_lacking(module, function, module.declarations.keys() - declared)
         library.adapt_printf(module, function)
         kernel.needs = kernels.needs(module, function)
         kernel.spins = "grid barriers" in kernel.needs or bool(barriers.spinning_loops(function))
         kernels.adapt(module, function, kernel, offsets)
-        if barriers.pause_in_loops(module, function) or barriers.may_diverge(function):
+        barriers.pause_in_loops(module, function)
+        if barriers.has_pauses(function) or barriers.may_diverge(function):
             barriers.cut(function)
             diverging.append(function.name)
         image.kernels.append(kernel)

@@ -19,6 +19,7 @@ _PAUSE = "@__tp_pause"
 _POLL = re.compile(
     r"= (?:load (?:volatile|atomic) |atomicrmw (?:xchg |.*, i\d+ 0 )|cmpxchg [^,]*, i\d+ -?\d+,)"
 )
+_NOT_SPINNING = re.compile(rf" = phi |^  store |{BARRIER}|{_PAUSE}")
 _LABEL = re.compile(r'([-\w$.]+|"[^"]*"):')
 _TARGET = re.compile(rf"\blabel ({ir.LOCAL.pattern})")
 _DIFFERS_BY_THREAD = re.compile(
@@ -45,15 +46,15 @@ def spinning_loops(kernel: ir.Function) -> list[str]:
         if lines[-1].startswith("  br ")
         and name in _TARGET.findall(lines[-1])
         and any(map(_POLL.search, lines))
-        and not any(" = phi " in line or line.startswith("  store ") or BARRIER in line for line in lines)
+        and not any(_NOT_SPINNING.search(line) for line in lines)
     ]
 
 
-def pause_in_loops(module: ir.Module, kernel: ir.Function) -> bool:
+def pause_in_loops(module: ir.Module, kernel: ir.Function) -> None:
     """Not where lanes meet: the others would go on to that without the one that paused."""
     loops = spinning_loops(kernel)
     if not loops or any("sub_group" in line for line in kernel.lines):
-        return False
+        return
     module.declare(f"void {_PAUSE}() convergent nounwind")
     blocks = _blocks(kernel)
     for index, name in enumerate(loops):
@@ -61,7 +62,11 @@ def pause_in_loops(module: ir.Module, kernel: ir.Function) -> bool:
         blocks[name][-1] = re.sub(rf"label {re.escape(name)}(?=,|$)", f"label {pause}", blocks[name][-1])
         blocks[pause] = [f"  call spir_func void {_PAUSE}()", f"  br label {name}"]
     kernel.lines = [line for name, lines in blocks.items() for line in (f"{name[1:]}:", *lines)]
-    return True
+
+
+def has_pauses(kernel: ir.Function) -> bool:
+    """PTX's waits pause by themselves, and a whole warp at a time."""
+    return any(_PAUSE in line for line in kernel.lines)
 
 
 def may_diverge(kernel: ir.Function) -> bool:
@@ -161,7 +166,7 @@ def run_in_rounds(module: ir.Module, kernel: ir.Function) -> None:
         elif "@llvm.lifetime" not in line:
             body.append(line)
     cases = " ".join(f"i32 {number}, label {place}" for number, place in enumerate(places, 1))
-    pauses = any(_PAUSE in line for line in kernel.lines)
+    pauses = has_pauses(kernel)
     kernel.lines = [
         "tp.start:",
         *storage,

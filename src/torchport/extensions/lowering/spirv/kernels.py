@@ -1,7 +1,9 @@
 """A CUDA kernel as an OpenCL one, once everything is inlined in it."""
 
+import os
 import re
 
+from torchport.errors import TorchportError
 from torchport.extensions.lowering import ptx
 from torchport.extensions.lowering.spirv import ir, layout
 from torchport.extensions.lowering.spirv.image import Kernel
@@ -59,6 +61,8 @@ def refuse_what_is_lacking(module: ir.Module, kernel: ir.Function, served: set[s
     for line in kernel.lines:
         if problem := _problem(module, line, served):
             raise SourceError(*module.place(line, kernel), problem)
+        if ptx.REFUSAL in (name := ir.callee(line)):  # it has its own place
+            raise TorchportError(os.fsdecode(ir.unescaped(name[2:-1])).removeprefix(ptx.REFUSAL))
 
 
 def _problem(module: ir.Module, line: str, served: set[str]) -> str:
@@ -68,7 +72,7 @@ def _problem(module: ir.Module, line: str, served: set[str]) -> str:
     if odd := _ODD_INTEGER.search(_QUOTED.sub("", line)):
         return f"OpenCL has no integers of {odd[1]} bits. {_WAY_OUT}"
     name = ir.callee(line)
-    if not name or name in served or _SERVED.match(name):
+    if not name or name in served or ptx.REFUSAL in name or _SERVED.match(name):
         return ""
     if name[0] == "%":
         return f"OpenCL cannot call through a pointer, as a virtual function does. {_WAY_OUT}"

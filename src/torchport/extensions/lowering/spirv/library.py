@@ -44,6 +44,24 @@ def call_opencls(module: ir.Module, line: str) -> str:
     return f"  {ir.result(line)} = call spir_func {function}({', '.join(map(' '.join, given))}){place}"
 
 
+def expand_bit_reversal(line: str) -> str:
+    """The optimiser makes these calls, and only SPIR-V for shaders has the instruction."""
+    if not ir.callee(line).startswith("@llvm.bitreverse."):
+        return line
+    kind, *_, value = ir.arguments(line)[0].split()
+    width, result, steps = int(kind[1:]), ir.result(line), []
+    for by in (1 << power for power in range(width.bit_length() - 1)):
+        low, name = ((1 << width) - 1) // ((1 << by) + 1), f"{result}.by{by}"
+        steps += [
+            f"  {name}.low = and {kind} {value}, {low}",
+            f"  {name}.up = shl {kind} {name}.low, {by}",
+            f"  {name}.high = lshr {kind} {value}, {by}",
+            f"  {name}.down = and {kind} {name}.high, {low}",
+            f"  {(value := name if 2 * by < width else result)} = or {kind} {name}.up, {name}.down",
+        ]
+    return "\n".join(steps)
+
+
 def adapt_printf(module: ir.Module, kernel: ir.Function) -> None:
     """OpenCL's takes only literals, in constant memory, and knows fewer sizes."""
     widened = re.compile(r"(\S+) = fpext (?:contract )?(float \S+) to double")

@@ -17,6 +17,8 @@ _CAPABILITY_TEST = re.compile(
 
 def guards(unit: Unit) -> Iterator[Finding]:
     for guard in unit.guards:
+        if guard.rewritten and unit.project.through_torchport:
+            continue
         outcome = {0: "is always false", None: "reads it as 0"}.get(guard.value_in_hip, "is always true")
         for macro in guard.macros:
             is_arch = macro not in VERSION_MACROS

@@ -33,7 +33,8 @@ def hardware_limit(unit: Unit) -> Iterator[Finding]:
             )
             yield document.finding("hardware-limit", "error", offset, message)
     yield from _long_grids(unit)
-    yield from _fp8(unit)
+    if not unit.project.through_torchport:  # whose types have NVIDIA's formats
+        yield from _fp8(unit)
 
 
 def _static_shared(unit: Unit) -> Iterator[tuple[int, int]]:

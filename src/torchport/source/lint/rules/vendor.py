@@ -7,7 +7,7 @@ from functools import cache
 from torchport.findings import Finding, Severity
 from torchport.source.reading import has_suffix
 from torchport.source.syntax import symbols, types
-from torchport.source.syntax.assembly import foreign_assembly
+from torchport.source.syntax.assembly import foreign_assembly, obstacles
 from torchport.source.syntax.document import Word, words_of
 from torchport.source.syntax.expressions import parse
 from torchport.source.syntax.launches import launches
@@ -43,16 +43,21 @@ _FLOATING_LITERAL = re.compile(r"-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?[f
 
 def inline_ptx(unit: Unit) -> Iterator[Finding]:
     document = unit.document
-    for assembly in foreign_assembly(document):
-        if assembly.offset in document.skipped:
-            continue
+    found = [each for each in foreign_assembly(document) if each.offset not in document.skipped]
+    refused = obstacles(document) if found else {}
+    for assembly in found:
         in_cuda = has_suffix(unit.path, ".cu", ".cuh") or "__device__" in document.words
-        if unit.scopes.on_device(assembly.offset) or (assembly.looks_like_ptx and in_cuda):
+        if not (unit.scopes.on_device(assembly.offset) or (assembly.looks_like_ptx and in_cuda)):
+            continue
+        if not unit.project.serves_ptx:
             what = f"the PTX instruction {assembly.instruction}" if assembly.instruction else "this PTX"
             message = (
                 f"only NVIDIA's compiler can assemble {what}; use an intrinsic or plain C++, or {OTHER_WAY}"
             )
-            yield document.finding("inline-ptx", "error", assembly.offset, message)
+            served = "" if assembly.offset in refused else ". torchport's own builds serve it as it is"
+            yield document.finding("inline-ptx", "error", assembly.offset, message + served)
+        elif assembly.offset in refused:
+            yield document.finding("inline-ptx", "error", *refused[assembly.offset])
 
 
 def unsupported_api(unit: Unit) -> Iterator[Finding]:

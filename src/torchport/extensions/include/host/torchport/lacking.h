@@ -7,7 +7,3 @@
 typedef struct cublasContext* cublasHandle_t;
 typedef struct cusparseContext* cusparseHandle_t;
 typedef enum { CUBLAS_STATUS_SUCCESS } cublasStatus_t;
-
-namespace nvcuda {
-namespace wmma {}
-}  // namespace nvcuda

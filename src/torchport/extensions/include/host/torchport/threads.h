@@ -37,6 +37,7 @@ using Lanes = unsigned long long;
 // A warp of the hardware, which may hold two logical ones.
 struct Wave {
   Lanes exited, exchanging, converging, partial, voted;  // set by the lanes
+  Lanes parked;                                          // at a named barrier
   Lanes released, ballot;                                // set by the scheduler
   unsigned long long offered[64], published[64];
   unsigned long long waits_for[64];  // the lanes of a partial exchange, or a converging lane's place
@@ -53,6 +54,8 @@ struct alignas(64) Fiber {
 
 constexpr int kLookAhead = 4;  // the array of fibers has as many to spare
 
+constexpr size_t kMaxSharedBytes = 256 << 10, kSharedMargin = 256 << 10;
+
 struct Core {
   Fiber* fiber;      // null in the plain loop
   unsigned row_end;  // blockDim.x in the plain loop, else 0
@@ -61,8 +64,11 @@ struct Core {
   const void* closure;
   unsigned votes, tally;  // of __syncthreads_count, before and after the barrier
   unsigned futile_atomics;
-  bool alone;      // no other core runs this kernel
-  bool is_at_end;  // under --check: the thread that ends has not left by `return`
+  bool alone;         // no other core runs this kernel
+  bool is_at_end;     // under --check: the thread that ends has not left by `return`
+  bool has_arrivals;  // at a named barrier, since the parked lanes last looked
+  unsigned named_barriers[16];
+  unsigned failed_waits;  // since the last arrival at an mbarrier
 };
 extern __TP_PER_CORE Core core;
 
@@ -80,6 +86,7 @@ bool next_in_row();
 Fiber* note_resumed(Fiber*);
 void note_barrier(const char* file, int line);
 void note_warp_barrier();
+void note_named_barrier();
 void note_outside_mask();
 unsigned long long note_shuffle(unsigned source);  // gives the value
 void note_fence(bool across_blocks);
@@ -187,6 +194,13 @@ __TP_INLINE void enforce_bounds(unsigned limit, unsigned = 0, unsigned = 0) {
 __TP_INLINE void barrier(const char* file, int line) {
   if (kChecked) note_barrier(file, line);
   yield(self());
+}
+
+// Waits until some warp arrives at a named barrier.
+__TP_INLINE void park() {
+  Fiber* const fiber = self();
+  fiber->wave->parked |= fiber->bit;
+  yield(fiber);
 }
 
 __TP_INLINE unsigned count_at_barrier(bool vote, const char* file, int line) {

@@ -11,6 +11,12 @@
 #ifdef __HIP__
 #define __TP_BEGIN_ANYWHERE _Pragma("clang force_cuda_host_device begin")
 #define __TP_END_ANYWHERE _Pragma("clang force_cuda_host_device end")
+#elif !defined(__TP_BEGIN_ANYWHERE)
+#define __TP_BEGIN_ANYWHERE
+#define __TP_END_ANYWHERE
+#endif
+#if defined(__HIP_DEVICE_COMPILE__) || (defined(__TP_SPIRV) && defined(__CUDA_ARCH__))
+#define __TP_HAS_FLOAT16
 #endif
 
 __TP_BEGIN_ANYWHERE
@@ -62,7 +68,7 @@ struct Format16 {
     if (kExponentBits == 8) return __builtin_bit_cast(float, unsigned(bits) << 16);
 #if defined(__F16C__) && !defined(__clang__)
     return __builtin_ia32_vcvtph2ps(short8{short(bits)})[0];
-#elif defined(__TP_SPIRV) && defined(__CUDA_ARCH__)
+#elif defined(__TP_HAS_FLOAT16)
     return __builtin_bit_cast(_Float16, bits);
 #else
     const int exponent = (bits & 0x7fff) >> kFraction, fraction = bits & ((1 << kFraction) - 1);
@@ -81,7 +87,7 @@ struct Format16 {
       if (rounding == kNearest && kExponentBits == 8) return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #if defined(__F16C__) && !defined(__clang__)
       if (rounding == kNearest) return __builtin_ia32_vcvtps2ph(float4{x}, 0)[0];
-#elif defined(__TP_SPIRV) && defined(__CUDA_ARCH__)
+#elif defined(__TP_HAS_FLOAT16)
       if (rounding == kNearest) return __builtin_bit_cast(unsigned short, _Float16(x));
 #endif
     }

@@ -1,0 +1,1 @@
+"""Inline PTX: `parser` reads it, `table` lists the instructions, and `translation` writes portable C++."""
