@@ -4,7 +4,7 @@ TARGET ?= gfx90a
 PACKAGE_TABLE = $(PYTHON) tests/extensions/packages/table.py "$(CORPUS)" "$(BUILDS)/$(DRIVER)"
 
 .PHONY: bench-binding bench-cu bench-compute-sanitizer packages packages-amd packages-simulated
-.PHONY: spirv-toolchain packages-intel extensions-on-amd extensions-on-intel extensions-on-nvidia
+.PHONY: extension-apis spirv-toolchain packages-intel extensions-on-amd extensions-on-intel extensions-on-nvidia
 
 # It needs micromamba.
 spirv-toolchain: $(VENV)/.installed
@@ -39,6 +39,11 @@ packages-intel: source-fetch spirv-toolchain
 	$(PIP) tqdm
 	$(PACKAGE_TABLE) --driver opencl $(INTEL_PACKAGES) $(ARGS)
 	for each in pvc bmg; do $(PACKAGE_TABLE) --target $$each $(INTEL_PACKAGES); done
+
+# It needs gdb and cmake.
+extension-apis: setup amd-toolchain spirv-toolchain
+	$(PIP) scikit-build-core==0.11.6
+	$(PYTHON) -m pytest tests/extensions/with_tools.py $(ARGS)
 
 extensions-on-intel: setup spirv-toolchain
 	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_intel.py $(ARGS)

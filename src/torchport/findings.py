@@ -35,6 +35,7 @@ RULES = {
     "misaligned": "A kernel uses a value at an address that is not a multiple of its alignment",
     "shuffle-mask": "A warp function's mask disagrees with the lanes that make the call",
     "divergent-barrier": "Only some threads of a block reach a barrier",
+    "host-only": "Device code uses a function or variable of the host, which nvcc refuses",
 }
 
 

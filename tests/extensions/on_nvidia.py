@@ -15,7 +15,7 @@ from .test_kernels import SUITES
 
 
 @pytest.mark.parametrize("driver", ["native", "cuda"])
-@pytest.mark.parametrize("suite", [*SUITES, "ptx"])
+@pytest.mark.parametrize("suite", [*SUITES, "ptx", "blas", "graphs", "leniency"])
 def test_cases(tmp_path, suite, driver):
     cuda = sdk.find_compiler()
     command = [
@@ -26,6 +26,8 @@ def test_cases(tmp_path, suite, driver):
         "-shared",
         "-Xcompiler=-fPIC",
     ]
+    if suite == "blas":
+        command += ["-lcublas", "-lcublasLt", f"-Xlinker=-rpath={cuda / 'lib64'}"]
     if driver == "cuda":
         runtime = library.build(Toolkit.for_installed_torch("nvidia", vendor_folder=str(cuda)))
         library.ship(runtime, tmp_path)

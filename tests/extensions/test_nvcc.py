@@ -98,7 +98,7 @@ def test_files_as_people_save_them_in_a_folder_that_then_moves(tmp_path):
         ('asm volatile("wgmma.fence.sync.aligned;");', r"PTX \(wgmma.*Hopper.*--profile a100"),
         ('asm volatile("mov.u32 %0 %%laneid;" : "=r"(*out));', "inline PTX is malformed"),
         ("*out = tex1Dfetch<int>(0, 0);", "tex1Dfetch"),
-        ("cublasSgemm(0);", "cublasSgemm"),
+        ("cusparseSpMM(0);", "cusparseSpMM"),
         ("__shared__ float huge[20000];", "static shared memory"),
         ("other<<<1, 1(out);", "never closed"),
     ],

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from torchport.extensions import cpp_files
+from torchport.extensions.toolkit import Toolkit
 from torchport.extensions.trimming import trim
 from torchport.toolchain import cxx
 from torchport.toolchain.packages import package_folder
@@ -54,6 +55,6 @@ def test_a_file_that_needs_more_is_compiled_whole(tmp_path):
             "".join(f"#include <{name}>\n" for name in names) + "int here() { return 1; }"
         )
         assert cpp_files.compile_trimmed(command) == is_enough
-        assert cpp_files.main(*command) == 0
+        subprocess.run([Toolkit.for_installed_torch("host").launcher, *command], check=True)
         assert b"here" in subprocess.check_output(["nm", made])
         assert Path(needs).read_text().startswith(f"{made}:") and "nn.h" in Path(needs).read_text()

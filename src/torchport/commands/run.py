@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib
 
 from torchport import drivers
 from torchport.errors import TorchportError
@@ -118,4 +119,13 @@ def main(arguments: list[str]) -> int:
 
     startup.pass_to_children(settings.encode())
     startup.activate_on_import()
+    if settings.driver in ("hip", "opencl") and _builds_packages(program_words):
+        with contextlib.suppress(ImportError):  # it needs setuptools
+            importlib.import_module("torch.utils.cpp_extension")  # which exports their toolkit, for CMake
     return launcher.run(program)
+
+
+def _builds_packages(words: list[str]) -> bool:
+    return words[:2] == ["-m", "build"] or (
+        words[:2] == ["-m", "pip"] and words[2:3] in (["install"], ["wheel"])
+    )

@@ -15,11 +15,11 @@ o output-file, I include-path, isystem system-include, D define-macro, U undefin
 include pre-include, L library-path, l library, std, x, O optimize, MF dependency-output,
 MT dependency-target-name, Xcompiler compiler-options, Xlinker linker-options, optf options-file, fmad, ftz,
 prec-div, prec-sqrt, default-stream, odir output-directory,
-arch gpu-architecture gencode generate-code, torchport-card
+arch gpu-architecture gencode generate-code, torchport-card, rdc relocatable-device-code
 """
 _WITHOUT_VALUE = """
-V version, h help, c compile dc device-c dw device-w, E preprocess, shared, dlink device-link, g debug,
-G device-debug, coverage,
+V version, h help, c compile dw device-w, dc device-c, E preprocess, shared, dlink device-link, g debug,
+G device-debug, coverage, v verbose,
 MD generate-dependencies-with-compile, MMD generate-nonsystem-dependencies-with-compile,
 MP generate-dependency-targets, M generate-dependencies, MM generate-nonsystem-dependencies, use_fast_math,
 arch-ls list-gpu-arch, code-ls list-gpu-code, ptx cubin fatbin optix-ir ltoir
@@ -27,7 +27,7 @@ arch-ls list-gpu-arch, code-ls list-gpu-code, ptx cubin fatbin optix-ir ltoir
 # These choose or tune the machine code, or its diagnostics. The last row is hipcc's.
 _IGNORED_WITH_VALUE = """
 code gpu-code ccbin compiler-bindir t threads Xptxas
-ptxas-options Xcudafe Xnvlink nvlink-options Xfatbin Xcicc Xarchive maxrregcount rdc relocatable-device-code
+ptxas-options Xcudafe Xnvlink nvlink-options Xfatbin Xcicc Xarchive maxrregcount
 cudart cudadevrt Werror diag-suppress diag-warn diag-error m machine split-compile split-compile-extended
 compress-mode dopt static-global-template-stub device-entity-has-hidden-visibility keep-dir time
 ftemplate-backtrace-limit Ofc Ofast-compile target-dir target-directory opt-info optimization-info
@@ -35,7 +35,7 @@ offload-arch amdgpu-target mllvm rocm-path
 """.split()
 _IGNORED = """
 expt-relaxed-constexpr expt-extended-lambda extended-lambda lineinfo generate-line-info w
-disable-warnings v verbose keep save-temps res-usage resource-usage allow-unsupported-compiler m64 dlto lto
+disable-warnings keep save-temps res-usage resource-usage allow-unsupported-compiler m64 dlto lto
 restrict Wno-deprecated-gpu-targets Wno-deprecated-declarations Wreorder Wdefault-stream-launch
 Wext-lambda-captures-this Wmissing-launch-bounds forward-unknown-to-host-compiler
 forward-unknown-to-host-linker forward-unknown-opts extra-device-vectorization src-in-ptx source-in-ptx
@@ -134,6 +134,9 @@ def parse(arguments: Sequence[str]) -> Command:
         elif name == "Xcompiler":
             words = (each for part in re.split(r",(?=-)", value) for each in shlex.split(part))
             command.compiler += [word for word in words if not _NOT_FOR_KERNELS.fullmatch(word)]
+        elif name == "dc":
+            command.switches.add("c")
+            command.values["rdc"] = "true"
         elif name == "coverage":
             command.compiler.append("--coverage")
         elif name in _SWITCHES:

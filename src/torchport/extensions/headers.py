@@ -6,18 +6,25 @@ from pathlib import Path
 
 INCLUDE = Path(__file__).with_name("include")
 _CUB_HEADERS = {
-    "": "config version util_arch util_debug util_device util_macro util_math "
+    "": "config version util_allocator util_arch util_debug util_device util_macro util_math "
     "util_namespace util_ptx util_type",
-    "block/block_": "exchange histogram load merge_sort radix_sort raking_layout reduce scan store",
-    "warp/warp_": "load reduce scan store",
+    "block/block_": "adjacent_difference discontinuity exchange histogram load "
+    "merge_sort radix_sort raking_layout reduce scan store",
+    "warp/warp_": "load merge_sort reduce scan store",
     "thread/thread_": "operators",
     "iterator/": "constant_input_iterator counting_input_iterator discard_output_iterator "
     "transform_input_iterator",
-    "device/device_": "histogram merge_sort radix_sort reduce run_length_encode scan segmented_radix_sort "
-    "segmented_reduce segmented_sort select",
+    "device/device_": "histogram merge_sort partition radix_sort reduce run_length_encode scan "
+    "segmented_radix_sort segmented_reduce segmented_sort select",
 }
 # Where CUDA's runtime is our own.
-LACKING = {"torchport/lacking.h": "cublas.h cublas_api.h cublas_v2.h cublasLt.h cusparse.h library_types.h"}
+LACKING = {"torchport/lacking.h": "cusparse.h"}
+BLAS_HEADERS = {
+    "cublas.h": "blas.h",
+    "cublas_api.h": "blas.h",
+    "cublas_v2.h": "blas.h",
+    "cublasLt.h": "blas_lt.h",
+}
 _EVERYWHERE = {
     "cuda_runtime.h": "builtin_types.h cuda_device_runtime_api.h cuda_profiler_api.h "
     "device_atomic_functions.h "
@@ -32,9 +39,8 @@ _EVERYWHERE = {
     "cuda_fp16.h": "cuda_fp16.hpp",
     "cuda_fp8.h": "cuda_fp8.hpp",
     "cuda_bf16.h": "cuda_bf16.hpp",
-    "cub/cub.cuh": " ".join(
-        f"cub/{stem}{name}.cuh" for stem, row in _CUB_HEADERS.items() for name in row.split()
-    ),
+    "cub/cub.cuh": "cccl/cub/cub.cuh "
+    + " ".join(f"cub/{stem}{name}.cuh" for stem, row in _CUB_HEADERS.items() for name in row.split()),
 }
 
 
@@ -53,9 +59,17 @@ def write_for_cuda(
     for name in (*own, "portable"):
         _copy(INCLUDE / name, include)
     write_version(include, version_number)
+    write_blas(include)
     for header, others in [*_EVERYWHERE.items(), *aliases.items()]:
         for alias in others.split():
             put(include / alias, f"#include <{header}>\n")
+
+
+def write_blas(include: Path) -> None:
+    """See Note [cuBLAS]."""
+    _copy(INCLUDE / "blas", include)
+    for name, ours in BLAS_HEADERS.items():
+        put(include / name, f"#include <torchport/{ours}>\n")
 
 
 def write_version(include: Path, version_number: int) -> None:

@@ -12,8 +12,14 @@ from torchport.toolchain import cache, cxx
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-plt", "-pthread", "-w")
 _TABLES = ("runtime/bridge.h", "drivers/opencl/spirv_table.h")
-_EXPORTED = "cuda*; __cuda*; hip*; __hip*; torchport*; *__tp*; *Idx; *Dim; warpSize"
-_UNSERVED = re.compile(r"^\s*U ((?:at|c10)::cuda::.*|cuda[A-Z]\w*)$", re.MULTILINE)
+_EXPORTED = "cuda*; __cuda*; hip*; __hip*; torch*; aoti_torch*; *__tp*; *Idx; *Dim; warpSize"
+# Mangled. A CUDA build of PyTorch has the first kind, but they would not reach torchport.
+_OF_CUDA = re.compile(
+    r"_ZNK?(?:2at|3c10)4cuda|_ZN2at\w*?\d[a-z_]+_cuda[EI]|(?:aoti_)?torch_\w*cuda"
+    r"|(?:cuda|cublas|cudnn|cufft|curand|cusparse|cusolver|nvrtc)[A-Z]"
+)
+_OF_PYTORCH = re.compile(r"_ZNK?(?:2at|3c10)\d|aoti_torch_")
+_PYTORCH_LIBRARIES = ("libc10.so", "libtorch_cpu.so", "libtorch_python.so")
 
 
 def driver_symbol(driver: str) -> str:
@@ -86,15 +92,30 @@ def ship(library: Path, folder: Path) -> None:
         write_atomically(folder / library.name, cache.read(library), 0o755)
 
 
-def check_served(extension: Path, sources: list[str]) -> None:
-    """A library may link with symbols missing, and a CUDA build of PyTorch would then supply its own."""
-    missing = _UNSERVED.findall(
-        cxx.run_tool(["nm", "--dynamic", "--undefined-only", "--demangle", extension])
-    )
-    if not missing:
+def _symbols(kind: str, *libraries: Path) -> list[str]:
+    return cxx.run_tool(["nm", "--dynamic", "--no-sort", "--portability", kind, *libraries]).splitlines()
+
+
+def _lacking_symbols(toolkit: Toolkit, extension: Path) -> list[str]:
+    """What our library or a vendor's supplies has a version by now."""
+    rows = (line.split() for line in _symbols("--undefined-only", extension))
+    needed = [name for name, kind, *_ in rows if kind == "U" and "@" not in name]
+    lacking = list(filter(_OF_CUDA.match, needed))
+    if of_pytorch := set(filter(_OF_PYTORCH.match, needed)):
+        libraries = (Path(toolkit.target.torch_folder, "lib", name) for name in _PYTORCH_LIBRARIES)
+        lacking += sorted(
+            of_pytorch - {line.partition(" ")[0] for line in _symbols("--defined-only", *libraries)}
+        )
+    return lacking
+
+
+def check_served(toolkit: Toolkit, extension: Path, sources: list[str]) -> None:
+    """A library may link with symbols missing, and would then fail only as it is loaded."""
+    if not (lacking := _lacking_symbols(toolkit, extension)):
         return
+    missing = cxx.run_tool(["c++filt", lacking[0]]).strip()
     extension.unlink()
-    word = re.findall(r"\w+", re.split(r"[(<]", missing[0])[0])[-1]
+    word = re.findall(r"\w+", re.split(r"[(<\[]", missing)[0])[-1]
     lines = (
         (source, Path(source).read_text("latin-1").splitlines())
         for source in sources
@@ -107,6 +128,6 @@ def check_served(extension: Path, sources: list[str]) -> None:
         if re.search(rf"\b{word}\b", line)
     )
     raise TorchportError(
-        f"{next(places, '')}{missing[0]} is part of CUDA or of PyTorch's CUDA library that torchport lacks. "
+        f"{next(places, '')}{missing} is part of CUDA or of PyTorch's CUDA library that torchport lacks. "
         "Do without it, or use `--driver native` on an NVIDIA GPU."
     )

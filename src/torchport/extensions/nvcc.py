@@ -17,9 +17,8 @@ _SOURCES = (".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx")
 
 
 def main(encoded_toolkit: str, script: str, *arguments: str) -> int:
-    home = Path(os.path.abspath(os.readlink(script) if os.path.islink(script) else script)).parents[1]
     try:
-        _run(Toolkit.decode(encoded_toolkit, home), flags.parse(arguments))
+        _run(Toolkit.of_script(encoded_toolkit, script), flags.parse(arguments))
     except (TorchportError, OSError) as error:
         say(str(error))
         return 1
@@ -37,6 +36,8 @@ def _run(toolkit: Toolkit, command: Command) -> None:
         return print(
             "\n".join(f"{'sm' if 'code-ls' in switches else 'compute'}_{each}" for each in _ARCHITECTURES)
         )
+    if "v" in switches:
+        sys.stderr.write(_description(toolkit))
     if "ptx" in switches:
         raise TorchportError("nvcc: only NVIDIA's own compiler makes PTX and cubin files. Compile with -c.")
     if not command.inputs:
@@ -59,21 +60,45 @@ def _run(toolkit: Toolkit, command: Command) -> None:
         for source in command.inputs:
             default = os.path.join(command.values.get("odir", ""), f"{Path(source).stem}.o")
             target.compile_object(toolkit.home, command, source, output or default)
-    else:
+    elif "shared" in switches:
         _link(toolkit, command, output or "a.out")
+    else:
+        _build_plain_program(toolkit, command, output or "a.out")
+
+
+def _description(toolkit: Toolkit) -> str:
+    """In the form of nvcc's list of its steps, from which CMake learns a toolkit and how to link."""
+    linker, libraries = toolkit.home / "bin" / "torchport-link", f'"-L{toolkit.libraries}"'
+    lines = [
+        f"TOP={toolkit.home}",
+        f"PATH={linker.parent}",
+        "INCLUDES=" + " ".join(f'"-I{folder}"' for folder in toolkit.include_folders()[1:]),
+        f"LIBRARIES={libraries}",
+        f"compile -arch compute_{_ARCHITECTURES[-1]}",
+        f"{linker.name} {libraries} -lcudadevrt -lcudart_static",
+    ]
+    return "".join(f"#$ {line}\n" for line in lines)
+
+
+def _build_plain_program(toolkit: Toolkit, command: Command, output: str) -> None:
+    """One with no CUDA in it, by which a build system identifies its compiler."""
+    flags = [command.standard, *toolkit.target.nvcc_macros(), *command.preprocessor, *command.compiler]
+    inputs = (word for each in command.inputs for word in ("-x", "c++" if _is_source(each) else "none", each))
+    hint = "nvcc: torchport builds libraries that PyTorch loads, not programs. Add -shared."
+    cxx.compile_for_user([*cxx.find_compiler(), *flags, *inputs, "-o", output], hint=lambda said: hint)
+
+
+def _is_source(name: str) -> bool:
+    return name.lower().endswith(_SOURCES)
 
 
 def _link(toolkit: Toolkit, command: Command, output: str) -> None:
-    if "shared" not in command.switches:
-        raise TorchportError(
-            "nvcc: torchport builds libraries that PyTorch loads, not programs. Add -shared."
-        )
     runtime = library.build(toolkit)
     beside = f"{Path(output).name.partition('.')[0]}.libs"
     with tempfile.TemporaryDirectory() as work:
         objects = list(command.inputs)
         for index, source in enumerate(objects):
-            if source.lower().endswith(_SOURCES):
+            if _is_source(source):
                 objects[index] = os.path.join(work, f"{index}.o")
                 toolkit.target.compile_object(toolkit.home, command, source, objects[index])
         linker = [
@@ -84,6 +109,7 @@ def _link(toolkit: Toolkit, command: Command, output: str) -> None:
             f"-rpath=$ORIGIN/{beside}",
         ]
         _compiler(["-shared", *command.compiler, *objects, *linker, "-o", output])
+    library.check_served(toolkit, Path(output), command.inputs)
     library.ship(runtime, Path(output).with_name(beside))
 
 

@@ -5,7 +5,7 @@ import functools
 import os
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from torchport.drivers.base import Driver, SpirvLoader
@@ -23,6 +23,9 @@ _ASK = ctypes.CFUNCTYPE(
 )
 
 
+Blas = Callable[[str, Sequence[int]], int]  # gives the status: see Note [cuBLAS]
+
+
 class Devices(Protocol):
     """The part of torch.cuda that the answers need."""
 
@@ -32,7 +35,13 @@ class Devices(Protocol):
 
 class Answers:
     def __init__(
-        self, devices: Devices, driver: Driver, settings: Settings, recorder: Recorder, locator: Locator
+        self,
+        devices: Devices,
+        driver: Driver,
+        settings: Settings,
+        recorder: Recorder,
+        locator: Locator,
+        blas: Blas,
     ) -> None:
         self._devices = devices
         self._driver = driver
@@ -48,7 +57,7 @@ class Answers:
             "file index": lambda file, number: locator.classify(file)[0],
             "property": self._property,
             "report": lambda text, number: self._report("warning" if number else "error", *text.split("\0")),
-            "checked twin": _instrumented_build,  # released extensions ask in these words
+            "checked twin": self._instrumented_build,  # released extensions ask in these words
             "line at": _line_at,
             "function at": lambda library, offset: _functions_of(library).get(offset),
             "parameter sizes": lambda text, number: _parameter_sizes(*text.split("\0")),
@@ -57,6 +66,7 @@ class Answers:
             "SPIR-V table": lambda text, number: self._spirv(0).table,
             "SPIR-V lacks": lambda feature, device: "" if self._spirv(device).has(feature) else "yes",
             "SPIR-V program": self._program,
+            "cuBLAS": lambda text, number: int(blas(*_routine_and_words(text))),
         }
 
     def callback(self) -> Any:
@@ -81,6 +91,17 @@ class Answers:
         if name == "max_threads_along_axis":
             return self._platform.max_threads_along_axis
         return getattr(card, name)
+
+    def _instrumented_build(self, text: str, number: int) -> object:
+        from torchport.extensions.lowering import instrumented
+
+        library, _, packed = os.fsencode(text).partition(b"\0")
+        for file, line, message in instrumented.host_uses(packed):
+            self._report("warning", "host-only", f"{line}:{file}", "", "This", message)
+        try:
+            return instrumented.build(packed, os.fsdecode(library), with_alignments=bool(number))
+        except TorchportError as error:
+            raise TorchportError(f"a file's kernels go unchecked, as {error}") from None
 
     def _spirv(self, device: int) -> SpirvLoader:
         self._devices.init()
@@ -116,6 +137,11 @@ class Answers:
             self._recorder.add_finding(Finding(rule, severity, key[1], key[2], text))
 
 
+def _routine_and_words(text: str) -> tuple[str, list[int]]:
+    routine, _, words = os.fsencode(text).partition(b"\0")
+    return routine.decode(), memoryview(words).cast("q").tolist()
+
+
 @functools.cache
 def _parameter_sizes(library: str, kernel: str) -> str:
     from torchport.extensions import code_objects
@@ -127,16 +153,6 @@ def _parameter_sizes(library: str, kernel: str) -> str:
     except (TorchportError, OSError) as error:
         say_once(f"warning: {error}")
     return ""
-
-
-def _instrumented_build(text: str, number: int) -> object:
-    from torchport.extensions.lowering import instrumented
-
-    library, _, packed = os.fsencode(text).partition(b"\0")
-    try:
-        return instrumented.build(packed, os.fsdecode(library), with_alignments=bool(number))
-    except TorchportError as error:
-        raise TorchportError(f"a file's kernels go unchecked, as {error}") from None
 
 
 @functools.cache

@@ -22,7 +22,18 @@ PACKAGE = Path(__file__).parents[1]
 _LAUNCHER = "torchport-compile"
 # What extensions link, and need not here.
 _EMPTY_LIBRARIES = ("c10_cuda", "torch_cuda")
-_LACKING_LIBRARIES = ("cuda", "cudadevrt", "cublas", "cublasLt", "curand", "cusparse", "nvToolsExt")
+# The first two become our library once it is built.
+_STAND_INS = (
+    "cudart",
+    "cudart_static",
+    "cuda",
+    "cudadevrt",
+    "cublas",
+    "cublasLt",
+    "curand",
+    "cusparse",
+    "nvToolsExt",
+)
 
 
 @dataclass(frozen=True)
@@ -67,13 +78,25 @@ class Toolkit:
         cache.hold(home)  # the process that exported it may have ended
         return toolkit
 
+    @classmethod
+    def of_script(cls, text: str, script: str) -> "Toolkit":
+        """A script of its bin/, which may have been reached by a link."""
+        return cls.decode(
+            text, Path(os.path.abspath(os.readlink(script) if os.path.islink(script) else script)).parents[1]
+        )
+
     def export(self) -> None:
         """Lets this process's children find it."""
         folder = str(self.home / "bin")
         others = (each for each in os.environ.get("PATH", os.defpath).split(os.pathsep) if each != folder)
         os.environ["PATH"] = os.pathsep.join([folder, *others])
-        if self.target.uses_our_nvcc:
-            os.environ["CUDA_HOME"] = os.environ["CUDA_PATH"] = str(self.home)
+        if not self.target.uses_our_nvcc:
+            return
+        os.environ["CUDA_HOME"] = os.environ["CUDA_PATH"] = str(self.home)
+        os.environ["CUDACXX"] = f"{folder}/nvcc"
+        for name in ("CMAKE_CXX_COMPILER_LAUNCHER", "CMAKE_CXX_LINKER_LAUNCHER"):
+            theirs = [each for each in os.environ.get(name, "").split(";") if each and _LAUNCHER not in each]
+            os.environ[name] = ";".join([str(self.launcher), *theirs])
 
     def mend(self) -> None:
         """Before a build, as code is made from these files."""
@@ -90,17 +113,28 @@ class Toolkit:
             (home / name).mkdir()
         headers.write_for_torch(home / "overlay")
         self.target.write_headers(home / "overlay", home / "include")
-        for name in _EMPTY_LIBRARIES + (_LACKING_LIBRARIES if self.target.uses_our_nvcc else ()):
+        for name in _EMPTY_LIBRARIES + (_STAND_INS if self.target.uses_our_nvcc else ()):
             (home / "lib64" / f"lib{name}.so").write_text("/* torchport needs nothing from this library */\n")
         ninja = Path(sys.executable).with_name("ninja")  # its environment may not be activated
         if ninja.exists():
             _write_script(home / "bin" / "ninja", f'{shlex.quote(str(ninja))} "$@"')
-        _write_script(home / "bin" / _LAUNCHER, f'{_start("cpp_files")} "$@"')
+        # Other projects' commands need not wait for Python.
+        only_ours = 'case "$*" in *torch/include*|*cudart*) ;; *) exec "$@" ;; esac\n'
+        _write_script(home / "bin" / _LAUNCHER, self._start("launcher"), only_ours)
         if not self.target.uses_our_nvcc:
             return
-        _write_script(home / "bin" / "nvcc", f'{_start("nvcc")} {shlex.quote(self.encode())} "$0" "$@"')
+        _write_script(home / "bin" / "nvcc", self._start("nvcc"))
+        _write_script(home / "bin" / "torchport-link", f'"${{0%/*}}/{_LAUNCHER}" ${{CXX:-c++}} "$@"')
+        (home / "nvvm/libdevice").mkdir(parents=True)  # by which CMake knows a toolkit
         (home / "version.txt").write_text(f"CUDA Version {self.target.cuda_version}.0\n")
         (home / "version.json").write_text(json.dumps({"cuda": {"version": f"{self.target.cuda_version}.0"}}))
+
+    def _start(self, module: str) -> str:
+        code = (
+            f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import torchport; del sys.path[0]; "
+            f"from torchport.extensions.{module} import main; sys.exit(main(*sys.argv[1:]))"
+        )
+        return f'{shlex.join([sys.executable, "-P", "-c", code, self.encode()])} "$0" "$@"'
 
 
 @remembered
@@ -125,14 +159,6 @@ def _checksum(home: Path) -> bytes:
     return cache.digest(*(path.read_bytes() for path in files if path.is_file())).encode()
 
 
-def _start(module: str) -> str:
-    code = (
-        f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import torchport; del sys.path[0]; "
-        f"from torchport.extensions.{module} import main; sys.exit(main(*sys.argv[1:]))"
-    )
-    return shlex.join([sys.executable, "-P", "-c", code])
-
-
-def _write_script(path: Path, command: str) -> None:
-    path.write_text(f"#!/bin/sh\nexec {command}\n")
+def _write_script(path: Path, command: str, before: str = "") -> None:
+    path.write_text(f"#!/bin/sh\n{before}exec {command}\n")
     path.chmod(0o700)

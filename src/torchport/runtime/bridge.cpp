@@ -330,6 +330,28 @@ Table table = {
     .marks_own_writes = [] { checker ? checker->on_own_marks() : void(); },
     .mark_unwritten = [](const void* data,
                          size_t bytes) { checker ? checker->on_empty(data, bytes) : void(); },
+
+    .current_stream =
+        [](int device, void** handle) {
+          return guarded([&] {
+            const DeviceScope scope(device < 0 ? current_device() : device);
+            *handle = current_stream(current_device()).queue.handle;
+          });
+        },
+    .set_current_stream =
+        [](void* handle) {
+          return guarded([&] { set_current_stream(stream_of(handle).device(), stream_of(handle).id()); });
+        },
+    .pooled_stream =
+        [](void** handle, bool is_high) {
+          return guarded(
+              [&] { *handle = pooled_stream(current_device(), is_high * kHighestPriority).queue.handle; });
+        },
+    .captured_nodes =
+        [](void* handle) {
+          const Graph* graph = stream_of(handle).capture;
+          return graph ? (Lock(), graph->nodes().size()) : 0;
+        },
 };
 
 }  // namespace

@@ -101,6 +101,11 @@ struct Table {
   // Called by a Work's `run`, on its thread: it stores kWritten itself, so its footprint is not to be marked.
   void (*marks_own_writes)();
   void (*mark_unwritten)(const void* data, size_t bytes);  // a whole block, fresh from `allocate`
+
+  int (*current_stream)(int device, void** stream);  // -1 for the current device
+  int (*set_current_stream)(void* stream);
+  int (*pooled_stream)(void** stream, bool is_high_priority);
+  size_t (*captured_nodes)(void* stream);  // so far, in the capture that it takes part in
 };
 
 }  // namespace tp::bridge

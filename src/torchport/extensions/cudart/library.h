@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -27,10 +28,19 @@ cudaError_t after_waiting(int code);  // a wait is where a fault comes to light
 
 inline void* queue_of(cudaStream_t stream) { return uintptr_t(stream) <= 2 ? nullptr : stream; }
 
+inline thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+// See Note [Nodes]. A vendor's runtime records nothing here.
+using Again = std::function<int(cudaStream_t)>;
+__attribute__((visibility("default"))) bool is_recorded(cudaStream_t);
+void record(const tp::bridge::Work&, cudaStream_t, Again);  // just before it is submitted
+
 // Gives `run(queue)` to a stream. It is kept if a graph is capturing.
 // `run(queue, touches)` may add what it learns by running.
 template <class Run>
 int submit_work(tp::bridge::Work work, cudaStream_t stream, std::vector<Touch> touches, Run run) {
+  if (is_recorded(stream))
+    record(work, stream, [=](cudaStream_t again) { return submit_work(work, again, touches, run); });
   using State = std::pair<Run, std::vector<Touch>>;
   work.state = new State(std::move(run), std::move(touches));
   work.run = [](void* state, void* queue) {

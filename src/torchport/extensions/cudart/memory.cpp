@@ -51,7 +51,7 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
 }
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   // The block may have been a tensor's a moment ago, and any stream may use it from now on.
-  const int code = runtime().synchronize_stream(nullptr);
+  const int code = capture_mode == cudaStreamCaptureModeRelaxed ? 0 : runtime().synchronize_stream(nullptr);
   return code ? remember(code) : cudaMallocAsync(data, bytes, nullptr);
 }
 cudaError_t cudaFree(void* data) {

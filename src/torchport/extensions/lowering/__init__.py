@@ -11,7 +11,7 @@ findings keep their places.
 import re
 from dataclasses import dataclass
 
-from torchport.extensions.lowering import kernels, launches, ptx, variables, warps
+from torchport.extensions.lowering import host_only, kernels, launches, lockstep, ptx, variables, warps
 from torchport.extensions.lowering.text import MARKS, Preprocessed
 from torchport.source.reading import SourceError
 
@@ -24,21 +24,24 @@ _ATTRIBUTES = {"__tp_gbl__": "global", "__tp_dev__": "device", "__tp_shr__": "sh
 class Lowered:
     text: str
     launches: int
+    host_uses: list[host_only.Use]
 
 
-def lower(preprocessed: str) -> Lowered:
-    """Raises SourceError, at the user's own line."""
+def lower(preprocessed: str, is_relocatable: bool = False) -> Lowered:
+    """Raises SourceError, at the user's own line. Relocatable code shares its variables with other files."""
     source = Preprocessed(preprocessed)
     try:
         source.analyse()
         launched = launches.rewrite(source)
         warps.rewrite(source)
-        variables.rewrite(source)
+        lockstep.rewrite(source)
+        variables.rewrite(source, is_relocatable)
+        kernels.drop_expanded_pragmas(source)
         kernels.rewrite(source)
         ptx.rewrite(source, ptx.refuse_on_host)
     except SourceError as error:
         raise source.relocated(error) from None
-    return Lowered(MARKS.sub("", source.render()), launched)
+    return Lowered(MARKS.sub("", source.render()), launched, host_only.uses(source))
 
 
 def lower_for_clang(preprocessed: str) -> str:
@@ -47,6 +50,7 @@ def lower_for_clang(preprocessed: str) -> str:
     try:
         source.analyse()
         kernels.rewrite_for_clang(source)
+        kernels.drop_expanded_pragmas(source)
         variables.align_by_attribute(source)
         ptx.rewrite(source, ptx.refuse_in_spirv)
     except SourceError as error:

@@ -9,9 +9,11 @@ import json
 import re
 import tempfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchport.errors import TorchportError, say
+from torchport.extensions.lowering.host_only import Use
 from torchport.toolchain import cache, cxx
 
 FORMAT = 2  # the library that comes with format 1 has only the hooks of `_FLAGS`
@@ -65,8 +67,17 @@ _OWN_FILE = re.compile(
 )
 
 
-def pack(lowered: bytes, flags: list[str]) -> bytes:
-    return zlib.compress(json.dumps({"format": FORMAT, "flags": flags}).encode() + b"\n" + lowered, 3)
+def pack(lowered: bytes, flags: list[str], host_uses: Sequence[Use] = ()) -> bytes:
+    head = json.dumps({"format": FORMAT, "flags": flags, "host uses": host_uses})
+    return zlib.compress(head.encode() + b"\n" + lowered, 3)
+
+
+def host_uses(packed: bytes) -> list[Use]:
+    """Only the start is unpacked, as a cached build needs no more."""
+    unpacker, head = zlib.decompressobj(), b""
+    while b"\n" not in head and packed:
+        head, packed = head + unpacker.decompress(packed, 1 << 16), unpacker.unconsumed_tail
+    return list(map(tuple, json.loads(head.partition(b"\n")[0]).get("host uses", [])))
 
 
 def build(packed: bytes, library: str, with_alignments: bool = False) -> Path:

@@ -8,6 +8,7 @@ from torchport.source.syntax.lexer import Span
 
 _RENAMED = {"__assert_fail": "__tp::__tp_assert_fail", "fmaxf": "__tp::fmaxf", "fminf": "__tp::fminf"}
 _INSTANTIATION = re.compile(r"\btemplate\s+(?:void\s+)?(?:__attribute__\s*\([^;]*\)\s*)?$")
+_PRAGMA_FROM_MACRO = re.compile(r"#(?<!\n#) *pragma +(?:no)?unroll\b *(?:\d+|\([^()\n]*\))?")
 _BOUNDS = re.compile(r"__tp_bounds__\s*\(")
 
 
@@ -34,6 +35,13 @@ def rewrite_for_clang(source: Preprocessed) -> None:
     for _, body, bounds in _kernels(source):
         if bounds:
             source.insert(body + 1, f"__tp::enforce_bounds({bounds});")
+
+
+def drop_expanded_pragmas(source: Preprocessed) -> None:
+    """A macro may expand to one, as nvcc reads its own output again. Unrolling changes no result."""
+    for match in _PRAGMA_FROM_MACRO.finditer(source.text):
+        if source.document.directive_at(match.end() - 1) or source.document.code[match.start()] == "#":
+            source.replace(Span(*match.span()), "")
 
 
 def _kernels(source: Preprocessed) -> list[tuple[Word, int, str | None]]:

@@ -23,12 +23,14 @@ _TYPELESS = re.compile(r"0[lLuU]*$|__null$|\{")
 def rewrite(source: Preprocessed) -> int:
     """How many there were."""
     seen: Counter[tuple[Place, str]] = Counter()
+    reads_nodes = source.mentions("cudaKernelNodeParams")  # see Note [Nodes]
     for launch in find_launches(source.document):
         if launch.kernel is None or launch.call is None:
             raise source.error(launch.opening.start, "this launch lacks its kernel or its arguments")
         name = kernel_name(source.document, launch.kernel)
         place = source.place(launch.opening.start)
-        _rewrite_chevrons(source, launch, _site(name, _as_written(place, name, seen[place, name])))
+        site = _site(name, _as_written(place, name, seen[place, name]))
+        _rewrite_chevrons(source, launch, site, reads_nodes)
         seen[place, name] += 1
     calls = [word for word in source.document.find(_CALLS) if source.scopes.function_at(word.start)]
     for word in calls:
@@ -40,7 +42,7 @@ def _site(name: str, place: Place) -> str:
     return f"__tp::Site{{{literal(name)}, {literal(os.path.abspath(place.file))}, {place.line}, &__tp_unit}}"
 
 
-def _rewrite_chevrons(source: Preprocessed, launch: Launch, site: str) -> None:
+def _rewrite_chevrons(source: Preprocessed, launch: Launch, site: str, reads_nodes: bool) -> None:
     assert launch.kernel and launch.call
     document = source.document
     arguments = document.brackets.arguments(launch.call.start) or []
@@ -55,15 +57,20 @@ def _rewrite_chevrons(source: Preprocessed, launch: Launch, site: str) -> None:
                 values[index] = source.one_line(each)
                 source.replace(each, "0")
         passed = ", ".join(values)
-    address = "nullptr"
+    address, asked = "nullptr", f"__tp_probe({source.one_line(launch.kernel)})"
+    probe = f"[&](auto __tp_probe) -> decltype({asked}) {{ return {asked}; }}"
     # A raised limit on shared memory belongs to one kernel. Taking its address has it compiled twice.
     shared = "".join(map(document.spelling, launch.configuration[2:3]))
     if shared not in ("", "0") and "cudaFuncSetAttribute" in document.words:
-        probe = f"__tp_probe({source.one_line(launch.kernel)})"
-        address = f"__tp::address_if_known([&](auto __tp_probe) -> decltype({probe}) {{ return {probe}; }})"
-    source.insert(launch.kernel.start, f"__tp::launcher([=]({parameters}) {{ ")
+        address = f"__tp::address_if_known({probe})"
+    before = after = ""
+    if reads_nodes:
+        told = f"__tp_typed.describe({passed})"
+        describe = f"[&](auto __tp_typed, {parameters}) -> decltype({told}) {{ {told}; }}"
+        before, after = f"__tp::described({probe}, {describe}, ", ")"
+    source.insert(launch.kernel.start, f"{before}__tp::launcher([=]({parameters}) {{ ")
     source.replace(launch.opening, f"({passed}); }}, {address}, {site}, __tp::Shape(")
-    source.replace(launch.closing, "))")
+    source.replace(launch.closing, f")){after}")
 
 
 def _rewrite_call(source: Preprocessed, word: Word) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from bisect import bisect_right
+from functools import cached_property
 from typing import NamedTuple
 
 from torchport.source.reading import SourceError
@@ -24,6 +25,7 @@ _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"[ \d]*\n', re.MULTILINE)
 _SIGN_OF_CUDA = re.compile(r"__tp_(?:gbl|dev|shr|bounds)__|<\s*+<\s*+<|cudaLaunch")
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|.)")
 _ESCAPED = [chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in range(256)]
+_IN_TOOLKIT = re.compile(r"/toolkit-[0-9a-f]{24}/")
 _OWN_HEADERS = ("/torchport/launch.h", "/cuda_runtime.h", "/cuda_runtime_api.h")
 
 
@@ -57,6 +59,7 @@ class Preprocessed:
         ]
         files = {each.quoted_file for each in pieces if sign.search(text, each.start, each.end)}
         files = {file for file in files if not file.endswith(_OWN_HEADERS)}
+        self._all_pieces = pieces
         self._pieces = [each for each in pieces if each.quoted_file in files]
         self._starts = [0]
         for piece in self._pieces:
@@ -71,6 +74,26 @@ class Preprocessed:
             text = text.replace(mark, keyword)
         self.document = Document("", text)
         self.scopes = Scopes(self.document, lambda word: frozenset({word} & {"__global__", "__device__"}))
+
+    def mentions(self, word: str) -> bool:
+        """In any file but our own headers."""
+        pieces = (each for each in self._all_pieces if not _IN_TOOLKIT.search(each.quoted_file))
+        return any(self._whole.find(word, each.start, each.end) >= 0 for each in pieces)
+
+    def is_in_other_files(self, word: str) -> bool:
+        """In one that is not analysed, or is ours."""
+        analysed = {each.quoted_file for each in self._pieces if not _IN_TOOLKIT.search(each.quoted_file)}
+        pattern = re.compile(rf"{word}\b(?<!\w{word})")
+        others = (each for each in self._all_pieces if each.quoted_file not in analysed)
+        return any(pattern.search(self._whole, each.start, each.end) for each in others)
+
+    def declares_extern(self, name: str) -> bool:
+        return name in self._extern_words
+
+    @cached_property
+    def _extern_words(self) -> set[str]:
+        statements = re.findall(r"extern\b[^;{(]*;", self._whole)
+        return {word for each in statements for word in re.findall(r"\w+", each)}
 
     def place(self, offset: int) -> Place:
         index = self._piece_at(offset)

@@ -24,13 +24,17 @@ _OLD_WARP_CALLS = {"__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__ballot
 _OUR_CUB = (
     r"Warp(?:Reduce|Scan|Load|Store)|WARP_(?:LOAD|STORE)_\w+|(?:Constant|Counting|Transform)InputIterator"
 )
-_OUR_CUB += "|DiscardOutputIterator"
+_OUR_CUB += "|DiscardOutputIterator|WarpMergeSort"
 _PORTED_LANES = re.compile(r"(?i)\b\w*(?:warp|wave)\w*\W+64\b")
 _DEVICE_QUERIES = {
     "hipGetDeviceProperties": "__tp_device_properties",
     "hipDeviceGetAttribute": "__tp_device_attribute",
 }
 _DEVICE_QUERY = re.compile(rf"\b(?:{'|'.join(_DEVICE_QUERIES)})(?=\s*\(\s*[^\s)])")
+# nvcc lets a macro expand to a pragma.
+_PRAGMA_MACRO = re.compile(
+    r"^([ \t]*#[ \t]*define[ \t]+\w+[ \t]+)#[ \t]*pragma[ \t]+([\w ]*\w)", re.MULTILINE
+)
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:.*\\\r?\n)*.*", re.MULTILINE)
 
 
@@ -89,6 +93,7 @@ def _translate(unit: Unit, lanes: int, is_hip: bool) -> str:
     if lanes == 32 and not is_hip:
         _warn_of_wide_warps(unit)
     text = _DEVICE_QUERY.sub(lambda found: _DEVICE_QUERIES[found[0]], translation.text())
+    text = _PRAGMA_MACRO.sub(r'\1_Pragma("\2")', text)
     return _CONDITION.sub(_as_rocm_build, text) if is_hip else text
 
 

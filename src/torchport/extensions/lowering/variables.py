@@ -15,7 +15,7 @@ _NO_REFERENCES = re.compile(r"\]\s*(?:[({]|__device__|mutable)|\b(?:goto|case|de
 _NOT_A_TYPE = {"return", "else", "do", "sizeof", "case"}
 
 
-def rewrite(source: Preprocessed) -> None:
+def rewrite(source: Preprocessed, is_relocatable: bool) -> None:
     document = source.document
     shared = document.find({"__shared__"})
     for mark in shared:
@@ -27,7 +27,7 @@ def rewrite(source: Preprocessed) -> None:
             _rewrite_static(source, statement, mark, words)
     for mark in document.find({"__device__"}):
         if not source.scopes.function_at(mark.start):
-            _register(source, mark)
+            _register(source, mark, is_relocatable)
 
 
 def align_by_attribute(source: Preprocessed) -> None:
@@ -161,7 +161,7 @@ def _is_declaration(document: Document, before: Word) -> bool:
     return re.fullmatch(r"\s*(?!return\b|else\b)[\w:][\w\s:<>*]*", head) is not None
 
 
-def _register(source: Preprocessed, mark: Word) -> None:
+def _register(source: Preprocessed, mark: Word, is_relocatable: bool) -> None:
     """Lists a __device__ variable, so that the instrumented build has its value and its bounds."""
     document = source.document
     if any(holder.kind == "class" for holder in source.scopes.holders_at(mark.start)):
@@ -173,7 +173,10 @@ def _register(source: Preprocessed, mark: Word) -> None:
         or "__device__" in head[: mark.start - statement.start]
     ):
         return
-    for name in _declared_names(document, statement):
+    names = list(_declared_names(document, statement))
+    if names and not is_relocatable and not re.search(r"\b(?:static|inline)\b", head):
+        _keep_to_file(source, mark, names)
+    for name in names:
         place = f"(void*)__builtin_addressof({name.text}), sizeof({name.text})"
         entry = f'{{{place}, "{name.start}", &__tp_unit, __tp::kIsConst<decltype({name.text})>}}'
         attributes = '__attribute__((used, section("tp_variables")))'
@@ -182,6 +185,19 @@ def _register(source: Preprocessed, mark: Word) -> None:
         )
         if re.search(r"\bconst(?:expr)?\b", head) and document.follows(name.end, "["):
             _watch_table(source, name, statement.end)
+
+
+def _keep_to_file(source: Preprocessed, mark: Word, names: list[Word]) -> None:
+    """As nvcc does, so that two files may each have one of a name. C++ forbids it after an `extern`."""
+    document = source.document
+    if any(
+        document.token_before(name.start).text == "::" or source.declares_extern(name.text) for name in names
+    ):
+        return
+    position = mark.end
+    while attribute := re.compile(r"\s*(?:__device__\s*)?alignas\s*\(").match(document.code, position):
+        position = document.brackets.partner.get(attribute.end() - 1, attribute.end()) + 1
+    source.insert(position, " static ")
 
 
 def _watch_table(source: Preprocessed, name: Word, start: int) -> None:

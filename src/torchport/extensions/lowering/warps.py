@@ -7,7 +7,7 @@ from torchport.source.syntax.scopes import Function
 
 MASK_CALLS = frozenset({"__ballot_sync", "__ballot", "__activemask", "__match_any_sync", "__match_all_sync"})
 
-_FIRST_PLACE = 1 << 24  # after those that are line numbers
+FIRST_PLACE = 1 << 24  # after those that are line numbers
 _WIDE_TYPE = re.compile(r"\b(?:long|u?int64_t|size_t)\b")
 _WIDE_CALL = re.compile(r"\b__(?:popc|ffs|clz|brev)ll\b")
 _TYPE = r"(?:[\w\s:]|<[^;{}()=]*?>)*?"
@@ -68,11 +68,11 @@ def _keep_in_step(source: Preprocessed, function: Function, everywhere: set[str]
         before = document.token_before(start).text if is_use else ""
         if is_use and _stands_alone(document.code, before, start) and not document.follows(match.end(), "("):
             source.insert(start, "__tp::in_step(")
-            source.insert(match.end(), f", {_FIRST_PLACE + start})")
+            source.insert(match.end(), f", {FIRST_PLACE + start})")
     for match in _C_CAST.finditer(code, *function.body):
-        source.insert(match.end(), f"(__tp::InStep<{_FIRST_PLACE + match.start()}>)")
+        source.insert(match.end(), f"(__tp::InStep<{FIRST_PLACE + match.start()}>)")
     for match in _NAMED_CAST.finditer(code, *function.body):
-        source.insert(match.end(), f"__tp::converge({_FIRST_PLACE + match.start()}), ")
+        source.insert(match.end(), f"__tp::converge({FIRST_PLACE + match.start()}), ")
 
 
 def _stands_alone(code: str, before: str, start: int) -> bool:

@@ -18,7 +18,8 @@ from torchport.settings import Settings
 from torchport.toolchain import cxx
 
 # Beside the runtime's. The sets that are left out are served under CUDA's names, by our own headers.
-_TRANSLATED = ("language", "thrust", "blas", "fft", "sparse", "solver")
+_TRANSLATED = ("language", "thrust", "fft", "sparse", "solver")
+_HIPBLAS = "-DTORCHPORT_HIPBLAS"  # HIP sources pass PyTorch's handle to hipBLAS itself
 _APPROXIMATE = ("-fgpu-flush-denormals-to-zero", "-fno-hip-fp32-correctly-rounded-divide-sqrt")
 _REMARK = re.compile(
     r"^(?:remark: )?(.*?):(\d+):\d+: (?:remark: )?\s*(.+?): (\S+) \[-Rpass-analysis", re.MULTILINE
@@ -70,7 +71,8 @@ class Amd(Target):
                 "an extension has both .cu files, whose warps have 32 lanes, and .hip files, whose warps "
                 "have 64. Give all its kernels one suffix, or build two extensions."
             )
-        return [f"-DTORCHPORT_LOGICAL_LANES={lanes}" for lanes in widths - {self.lanes}]
+        blas = [_HIPBLAS] * any(map(is_hip, sources))
+        return [*(f"-DTORCHPORT_LOGICAL_LANES={lanes}" for lanes in widths - {self.lanes}), *blas]
 
     def _lanes_of(self, source: str) -> int:
         """HIP was written for the card's own."""
@@ -112,7 +114,7 @@ class Amd(Target):
             command.contraction_flag,
             *(_APPROXIMATE if command.approximations else ()),
             *(f"-I{overlay}", f"-I{include}", f"-DTORCHPORT_LOGICAL_LANES={lanes}", "-D__TORCHPORT__"),
-            *(["-D__TP_USE_ROCM=1"] if is_hip(source) else []),
+            *(["-D__TP_USE_ROCM=1", _HIPBLAS] if is_hip(source) else []),
             *("-include", "cuda_runtime.h", *command.preprocessor, "-isystem", str(rocm_include)),
             *(each for each in command.compiler if not each.startswith("-flto")),
             *command.dependency_flags(output),

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from torchport.extensions.headers import put, torch_headers, write_for_cuda
+from torchport.extensions.headers import BLAS_HEADERS, put, torch_headers, write_for_cuda
 from torchport.source.tables import names
 
 _ALIASES = {"cuda_runtime.h": "cuda_runtime_api.h driver_types.h host_defines.h vector_types.h"}
@@ -15,6 +15,16 @@ _HIP_NAMESPACES = "".join(
     f"namespace {outer}::cuda {{}}\nnamespace {outer}::hip {{ using namespace {outer}::cuda; }}\n"
     for outer in ("c10", "at")
 )
+_OF_BLAS = re.compile(r"#define (?:cublas|CUBLAS)")
+_OF_COMPLEX = re.compile(r"(?:make_)?cu(?:C|FloatComplex|DoubleComplex)")
+_EITHER_BLAS = """#include <cuda_runtime.h>
+#ifdef TORCHPORT_HIPBLAS
+#include <{}>
+#include <torchport/hipblas_names.h>
+#else
+#include <torchport/{}>
+#endif
+"""
 _VECTOR_TYPES = "hip/amd_detail/amd_hip_vector_types.h"
 _COMPLEX = "hip/amd_detail/amd_hip_complex.h"
 _VECTOR_CLASS = re.compile(r"struct HIP_vector_type\s*:[^{;]*\{")
@@ -30,21 +40,33 @@ _MACROS = """#undef USE_ROCM
 
 
 def write_for_hip(include: Path, rocm_include: Path, version_number: int, lanes: int) -> None:
+    table = names.Names((*names.RUNTIME_SETS, "blas", "headers"))
+    for name, ours in BLAS_HEADERS.items():
+        put(include / name, _EITHER_BLAS.format(table.headers[name], ours))
     write_for_cuda(include, ["amd"], _ALIASES, version_number)
     put(include / "torchport/lanes.h", f"#define TORCHPORT_LOGICAL_LANES {lanes}\n")
-    table = names.Names((*names.RUNTIME_SETS, "blas", "headers"))
-    pairs = ((name, in_hip) for name, in_hip in table.words.items() if in_hip and in_hip != name)
-    macros = (f"#define {name} {in_hip}\n" for name, in_hip in pairs if re.match("cu|CU(?!DART_)", name))
-    put(include / "torchport/hip_names.h", "".join(macros))
+    numbers = {
+        name: in_hip for name, in_hip in names.Names(("device",)).words.items() if _OF_COMPLEX.match(name)
+    }
+    macros = [
+        f"#define {name} {in_hip}\n"
+        for name, in_hip in (table.words | numbers).items()
+        if in_hip and in_hip != name and re.match("(?:make_)?cu|CU(?!DART_)", name)
+    ]
+    for header, is_blas in [("hip_names.h", False), ("hipblas_names.h", True)]:
+        put(
+            include / "torchport" / header,
+            "".join(each for each in macros if bool(_OF_BLAS.match(each)) == is_blas),
+        )
     for name, in_hip in table.headers.items():
         is_forwarded = in_hip and not name.endswith("/") and not _SERVED_BY_US.match(name)
         if is_forwarded and (rocm_include / in_hip).exists():
             put(include / name, f"#include <cuda_runtime.h>\n#include <{in_hip}>\n")
     if (vectors := rocm_include / _VECTOR_TYPES).exists():
         put(include / _VECTOR_TYPES, _with_our_operators(vectors.read_text("latin-1")))
-    if (numbers := rocm_include / _COMPLEX).exists():
+    if (complex_header := rocm_include / _COMPLEX).exists():
         # ROCm 6.0 makes every float2 and double2 a complex number. Only HIP sources may count on that.
-        plain = _without_operators(numbers.read_text("latin-1"))
+        plain = _without_operators(complex_header.read_text("latin-1"))
         put(include / _COMPLEX, f"#ifdef __TP_USE_ROCM\n#include_next <{_COMPLEX}>\n#else\n{plain}\n#endif\n")
 
 

@@ -81,6 +81,10 @@ class Target(ABC):
         """For the host's compiler, in an extension with these sources."""
         return []
 
+    def linker_flags(self) -> list[str]:
+        """For every extension, after its objects."""
+        return []
+
     @property
     def version_number(self) -> int:
         major, minor = map(int, self.cuda_version.split("."))
@@ -129,14 +133,22 @@ class Target(ABC):
 
     def preprocessor_flags(self, home: Path, command: Command, is_host_pass: bool = False) -> list[str]:
         """Those with which a compiler reads a .cu file as nvcc would."""
-        major, minor = self.cuda_version.split(".")
-        macros = "__CUDACC__ __NVCC__ __TORCHPORT__ __TORCHPORT_KERNELS__"
+        macros = "__TORCHPORT__ __TORCHPORT_KERNELS__"
         macros += "" if is_host_pass else f" {' '.join(self.cuda_architecture(command).macros)}"
-        macros += f" __CUDACC_VER_MAJOR__={major} __CUDACC_VER_MINOR__={minor} __CUDACC_VER_BUILD__=0"
-        macros += " __CUDACC_EXTENDED_LAMBDA__ __CUDACC_RELAXED_CONSTEXPR__"
         overlay, include, rest = self.include_folders(home)
-        first = [f"-I{overlay}", f"-I{include}", *(f"-D{each}" for each in macros.split())]
+        first = [
+            f"-I{overlay}",
+            f"-I{include}",
+            *self.nvcc_macros(),
+            *(f"-D{each}" for each in macros.split()),
+        ]
         return [*first, "-include", "cuda_runtime.h", *command.preprocessor, "-isystem", str(rest)]
+
+    def nvcc_macros(self) -> list[str]:
+        major, minor = self.cuda_version.split(".")
+        macros = "__CUDACC__ __NVCC__ __CUDACC_EXTENDED_LAMBDA__ __CUDACC_RELAXED_CONSTEXPR__"
+        macros += f" __CUDACC_VER_MAJOR__={major} __CUDACC_VER_MINOR__={minor} __CUDACC_VER_BUILD__=0"
+        return [f"-D{each}" for each in macros.split()]
 
     def _vendor_library(self, name: str, home: str = "") -> Path:
         home = home or self.vendor_folder

@@ -96,14 +96,14 @@ def _compile(command: Command, output: str, preprocessed: str, shows_errors: boo
     from torchport.extensions.lowering import instrumented
     from torchport.extensions.lowering.text import literal
 
-    lowered, flags = lowering.lower(preprocessed), _language_flags(command)
-    text = os.fsencode(lowered.text)
+    lowered = lowering.lower(preprocessed, command.values.get("rdc") == "true")
+    text, flags = os.fsencode(lowered.text), _language_flags(command)
     arguments = [*flags, *_optimization(command, lowered.launches), *command.compiler]
 
     def make(path: Path) -> None:
         ending = _UNIT.format("nullptr, nullptr")
         if lowered.launches:
-            packed = literal(instrumented.pack(text + ending.encode(), flags))
+            packed = literal(instrumented.pack(text + ending.encode(), flags, lowered.host_uses))
             ending = f"static const char __tp_source[] = {packed};\n"
             ending += _UNIT.format("__tp_source, __tp_source + sizeof __tp_source - 1")
         with tempfile.TemporaryDirectory(dir=path.parent) as work:
@@ -129,6 +129,7 @@ def _write_thrust(cccl: Path, include: Path) -> None:
         if path.is_file() and "/detail/" not in name and "/__" not in name and "/cuda/" not in name:
             policy = "#include <torchport/thrust_policy.h>\n" if name in _THRUST_POLICIES else ""
             put(include / name, _THRUST_ON_CPU + _hiding(name, list(_SIGNS_OF_NVCC)) + policy)
+            put(include / "cccl" / name, f"#include <{name}>\n")
     put(include / _THRUST_POLICIES[1], f"#include <{_THRUST_POLICIES[0]}>\n")
 
 

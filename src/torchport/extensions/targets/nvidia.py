@@ -9,6 +9,7 @@ from typing import Self
 from torchport.drivers.base import Driver
 from torchport.drivers.cuda import sdk
 from torchport.extensions.flags import Command
+from torchport.extensions.headers import write_blas, write_version
 from torchport.extensions.resources import Resources
 from torchport.extensions.targets.base import Target, require_32_lanes, staged
 from torchport.toolchain import cxx
@@ -41,7 +42,20 @@ class Nvidia(Target):
         return [home / "overlay"]
 
     def write_headers(self, overlay: Path, include: Path) -> None:
-        """CUDA's own need no help."""
+        """CUDA's own need no help, but a toolkit may come without cuBLAS."""
+        if not self._has_cublas():
+            write_version(overlay, self.version_number)
+            write_blas(overlay)
+
+    def _has_cublas(self) -> bool:
+        return Path(self.vendor_folder, "include/cublasLt.h").exists()
+
+    def linker_flags(self) -> list[str]:
+        """Extensions count on PyTorch's CUDA library to bring these."""
+        names = ("libcublas.so", "libcublasLt.so") if self._has_cublas() else ()
+        libraries = [self._vendor_library(name) for name in names]
+        needed = ["-Wl,--push-state,--as-needed", *map(str, libraries), "-Wl,--pop-state"]
+        return [*needed, f"-Wl,-rpath,{libraries[0].parent}"] if libraries else []
 
     def vendor_runtime(self) -> Path:
         return self._vendor_library("libcudart.so")

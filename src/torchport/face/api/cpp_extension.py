@@ -134,6 +134,7 @@ def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
             return list(original(extra, with_cuda, *rest, **named))
         added = original([], with_cuda, *rest, **named)
         ours = [f"-L{toolkit().libraries}", "-Wl,-rpath,$ORIGIN", *cxx.thin_lto_flags()]
+        ours += toolkit().target.linker_flags()
         return [
             *map(_for_ninja, ours),
             *extra,
@@ -154,7 +155,7 @@ def _wrap_jit(module: Any, toolkit: Callable[[], Toolkit], driver: str) -> None:
         with _answering_as_cuda(toolkit()):
             original(**named)
         if not named.get("is_standalone"):
-            library.check_served(folder / f"{named['name']}.so", named["sources"])
+            library.check_served(toolkit(), folder / f"{named['name']}.so", named["sources"])
 
 
 def _host_flags(toolkit: Toolkit, sources: list[Any]) -> list[str]:
@@ -214,7 +215,9 @@ def _wrap_setuptools(command: Any, toolkit: Callable[[], Toolkit]) -> None:
         self.force = self.compiler.force = True
         with _answering_as_cuda(toolkit()):
             super(command, self).build_extension(extension)
-        library.check_served(Path(self.get_ext_fullpath(extension.name)), list(map(str, extension.sources)))
+        library.check_served(
+            toolkit(), Path(self.get_ext_fullpath(extension.name)), list(map(str, extension.sources))
+        )
         ship(self, extension)
 
     def copy_extensions_to_source(self: Any) -> None:
@@ -233,7 +236,11 @@ def _turn_to(toolkit: Toolkit, extension: Any) -> None:
     extension.libraries = list(dict.fromkeys([*extension.libraries, "cudart"]))
     given = extension.extra_compile_args
     by_tool = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
-    for_linker = [*cxx.thin_lto_flags(), *_coverage_flags(by_tool.get("nvcc", []))]
+    for_linker = [
+        *cxx.thin_lto_flags(),
+        *toolkit.target.linker_flags(),
+        *_coverage_flags(by_tool.get("nvcc", [])),
+    ]
     extension.extra_link_args = [*extension.extra_link_args, *for_linker]
     if for_host := _host_flags(toolkit, extension.sources):
         added = {"cxx": [*by_tool["cxx"], *for_host], "nvcc": [*by_tool["nvcc"], *_kernel_lto_flags(toolkit)]}

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Sequence
 
 import torch
 
@@ -28,7 +29,13 @@ def install(native: Native, driver: Driver, settings: Settings, recorder: Record
     shim.torchport_open_bridge.restype = ctypes.c_void_p
     tie = ctypes.CDLL(os.fspath(library.driver_library(driver.name)), ctypes.RTLD_GLOBAL)
     table = ctypes.c_void_p.in_dll(tie, library.driver_symbol(driver.name))
-    answers = Answers(torch.cuda, driver, settings, recorder, locator)
+    answers = Answers(torch.cuda, driver, settings, recorder, locator, _blas)
     table.value = shim.torchport_open_bridge(answers.callback())
     if targets.BY_DRIVER[settings.driver].is_exported_at_start:
         cpp_extension.toolkit_for(driver, settings).export()
+
+
+def _blas(routine: str, words: Sequence[int]) -> int:
+    from torchport.face import blas  # few programs need it
+
+    return blas.answer(routine, words)

@@ -14,7 +14,7 @@ std::string name_of(const Site& site) {
 }
 
 std::mutex types_mutex;
-auto& known_types = *new std::map<const void*, std::pair<Relaunch, const Unit*>>;
+auto& known_types = *new std::map<const void*, std::pair<Type, const Unit*>>;
 
 struct Kernel {
   Kernel(const Launch& launch, int device) : launch(launch), device(device) {}
@@ -46,12 +46,30 @@ struct Kernel {
   std::vector<Touch> touches;
 };
 
+int enqueue(std::shared_ptr<Kernel> kernel, cudaStream_t stream) {
+  using State = std::shared_ptr<Kernel>;
+  const Site& site = kernel->launch.site;
+  const tp::bridge::Work work{site.name,
+                              site.file,
+                              site.line,
+                              true,
+                              new State(kernel),
+                              [](void* state, void*) { (*static_cast<State*>(state))->run(); },
+                              [](void* state, const Touch** touches) {
+                                const Kernel& kernel = **static_cast<State*>(state);
+                                return *touches = kernel.touches.data(), kernel.touches.size();
+                              },
+                              [](void* state) { delete static_cast<State*>(state); }};
+  if (is_recorded(stream)) record(work, stream, [=](cudaStream_t again) { return enqueue(kernel, again); });
+  return runtime().submit(queue_of(stream), &work);
+}
+
 }  // namespace
 
 cudaError_t submit(const Launch& launch) {
   if (is_in_kernel())
     abandon(cudaErrorNotSupported, "launches a kernel itself, which the virtual GPU cannot do");
-  auto kernel = std::make_unique<Kernel>(launch, current_device());
+  auto kernel = std::make_shared<Kernel>(launch, current_device());
   tp::bridge::StreamInfo stream{};
   if (const int code = runtime().describe_stream(queue_of(launch.shape.stream), &stream))
     return refuse_launch(cudaError_t(code), runtime().last_message());
@@ -65,38 +83,40 @@ cudaError_t submit(const Launch& launch) {
     kernel->given = blocks_named_in(launch.closure, launch.closure_bytes);
     kernel->touches = possible_touches(kernel->given);
   }
-  const tp::bridge::Work work{launch.site.name,
-                              launch.site.file,
-                              launch.site.line,
-                              true,
-                              kernel.release(),
-                              [](void* state, void*) { static_cast<Kernel*>(state)->run(); },
-                              [](void* state, const Touch** touches) {
-                                *touches = static_cast<Kernel*>(state)->touches.data();
-                                return static_cast<Kernel*>(state)->touches.size();
-                              },
-                              [](void* state) { delete static_cast<Kernel*>(state); }};
-  const int code = runtime().submit(queue_of(launch.shape.stream), &work);
+  const int code = enqueue(kernel, launch.shape.stream);
   return code ? refuse_launch(cudaError_t(code), runtime().last_message()) : cudaSuccess;
 }
 
-void remember_type(const void* kernel, Relaunch relaunch, const Unit* unit) {
+void remember_type(const void* kernel, const Type& type, const Unit* unit) {
   std::lock_guard lock(types_mutex);
-  known_types[kernel] = {relaunch, unit};
+  known_types[kernel] = {type, unit};
+}
+
+std::optional<std::vector<size_t>> parameter_sizes(const void* kernel) {
+  std::lock_guard lock(types_mutex);
+  const Type& type = known_types[kernel].first;
+  return type.relaunch ? std::optional(std::vector(type.sizes, type.sizes + type.count)) : std::nullopt;
+}
+
+void describe_node(const Site& site, const Shape& shape, const void* kernel, const Type& type,
+                   void** arguments) {
+  remember_type(kernel, type, site.unit);
+  record_call(shape.stream, {(void*)kernel, shape.grid, shape.block, unsigned(shape.shared_bytes), arguments},
+              shape.cooperative, site.file, site.line);
 }
 
 cudaError_t launch_untyped(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                            cudaStream_t stream, bool cooperative, const char* file, int line) {
   std::unique_lock lock(types_mutex);
-  const auto [relaunch, unit] = known_types[kernel];
+  const auto [type, unit] = known_types[kernel];
   lock.unlock();
   const Site site{"a kernel", file, line, unit};
-  if (!relaunch)
+  if (!type.relaunch)
     return refuse_launch(cudaErrorInvalidDeviceFunction,
                          name_of(site) + "has lost its type. Cast the kernel by its own name, in a .cu file");
   Shape shape(grid, block, shared_bytes, stream);
   shape.cooperative = cooperative;
-  return relaunch(site, shape, kernel, arguments);
+  return type.relaunch(site, shape, kernel, arguments);
 }
 
 cudaError_t submit_algorithm(const char* name, cudaStream_t stream, const Range* ranges, size_t count,

@@ -146,6 +146,10 @@ cudaError_t launch(const void* handle, const Configuration& shape, void** argume
     std::vector<Touch> touches = touches_of(prepared);
     const int code = submit_work({kernel->name.c_str(), shape.file, shape.line, true}, shape.stream,
                                  std::move(touches), std::move(prepared));
+    if (!code && is_recorded(shape.stream))
+      record_call(shape.stream,
+                  {(void*)handle, shape.grid, shape.block, unsigned(shape.shared_bytes), arguments},
+                  cooperative, shape.file, shape.line);
     if (!code) return cudaSuccess;
     return code > 0 ? refuse_launch(cudaError_t(code), runtime().last_message())
                     : refuse(cudaErrorLaunchFailure, std::string("meets ") + runtime().last_message());
@@ -157,6 +161,14 @@ cudaError_t launch(const void* handle, const Configuration& shape, void** argume
 }
 
 }  // namespace
+
+std::optional<std::vector<size_t>> parameter_sizes(const void* handle) {
+  const Kernel* const kernel = find_kernel(handle);
+  if (!kernel) return std::nullopt;
+  std::vector<size_t> sizes;
+  for (const Kernel::Parameter& each : kernel->parameters) sizes.push_back(each.bytes);
+  return sizes;
+}
 
 cudaError_t launch_untyped(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                            cudaStream_t stream, bool cooperative, const char* file, int line) {

@@ -1,4 +1,4 @@
-// Pinned and managed memory, callbacks and graphs.
+// Pinned and managed memory, callbacks and the state of captures.
 #include "extensions/cudart/own/device.h"
 
 using namespace __tp;
@@ -67,26 +67,14 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return cudaStreamGetCaptureInfo(stream, status);
 }
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return remember(runtime().begin_capture(queue_of(stream), mode));
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return std::swap(*mode, capture_mode), cudaSuccess;
 }
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  return remember(runtime().end_capture(queue_of(stream), (void**)graph));
+
+static cudaError_t refuse_sharing() {
+  ask("say once", "warning: torchport lacks cudaIpc calls. Share tensors through torch.multiprocessing.");
+  return remember(cudaErrorNotSupported);
 }
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long) {
-  return remember(runtime().share_graph(graph, (void**)executable));
-}
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
-                                          unsigned long long flags) {
-  return cudaGraphInstantiate(executable, graph, flags);
-}
-cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
-  return remember(nodes ? cudaErrorNotSupported : runtime().count_nodes(graph, count));
-}
-cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
-  return remember(runtime().launch_graph(executable, queue_of(stream)));
-}
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return remember(runtime().destroy_graph(graph)); }
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
-  return remember(runtime().destroy_graph(executable));
-}
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t*, void*) { return refuse_sharing(); }
+cudaError_t cudaIpcOpenMemHandle(void**, cudaIpcMemHandle_t, unsigned) { return refuse_sharing(); }
+cudaError_t cudaIpcCloseMemHandle(void*) { return refuse_sharing(); }

@@ -17,6 +17,16 @@ bool fits(dim3 size, const int (&limits)[3]) {
 
 }  // namespace
 
+cudaError_t read_attributes(const cudaLaunchConfig_t& launch, bool* is_cooperative) {
+  for (const cudaLaunchAttribute* each = launch.attrs; each < launch.attrs + launch.numAttrs; each++) {
+    if (each->id == cudaLaunchAttributeCooperative) *is_cooperative = each->val.cooperative;
+    const auto [x, y, z] = each->val.clusterDim;
+    if (each->id == cudaLaunchAttributeClusterDimension && x * y * z > 1)
+      return refuse_launch(cudaErrorNotSupported, "torchport has no clusters of blocks. Take the sm_80 path");
+  }
+  return cudaSuccess;
+}
+
 Flaw find_flaw(const Card& whole, const void* kernel, dim3 grid, dim3 block, size_t shared_bytes,
                bool cooperative) {
   const cudaDeviceProp& card = whole.properties;

@@ -1,6 +1,7 @@
 // The types and constants of CUDA's runtime API, with CUDA's values.
 #pragma once
 
+#include <library_types.h>
 #include <stddef.h>
 #include <torchport/errors.h>
 #include <vector_types.h>
@@ -161,6 +162,6 @@ struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
   cudaStream_t stream;
-  struct cudaLaunchAttribute* attrs;  // clusters and the like, which the virtual GPU lacks
+  struct cudaLaunchAttribute* attrs;
   unsigned numAttrs;
 };

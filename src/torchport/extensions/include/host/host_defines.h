@@ -29,6 +29,11 @@
 #define __TP_END_ANYWHERE
 #endif
 
+// nvcc's traits. Every lambda here may run on both sides.
+#define __nv_is_extended_host_device_lambda_closure_type(...) __is_class(__VA_ARGS__)
+#define __nv_is_extended_device_lambda_closure_type(...) false
+#define __nv_is_extended_device_lambda_with_preserved_return_type(...) false
+
 #define __grid_constant__
 #define __device_builtin__
 #define __maxnreg__(count)

@@ -1,7 +1,7 @@
 // CUB on AMD. Most of its names are translated to hipCUB's: see `_OUR_CUB` in lowering/translated.py.
 #pragma once
 
-#include <torchport/cub_block.h>
+#include <torchport/cub_neighbours.h>
 
 #include <hipcub/hipcub.hpp>
 #include <rocprim/iterator/constant_iterator.hpp>
@@ -21,9 +21,9 @@ using DiscardOutputIterator = rocprim::discard_iterator;
 template <class T, class Function, class Iterator, class Offset = ptrdiff_t>
 using TransformInputIterator = rocprim::transform_iterator<Iterator, Function, T>;
 
+using hipcub::CachingDeviceAllocator, hipcub::DevicePartition, hipcub::DoubleBuffer, hipcub::FutureValue;
 using hipcub::DeviceHistogram, hipcub::DeviceMergeSort, hipcub::DeviceRadixSort, hipcub::DeviceReduce,
     hipcub::DeviceRunLengthEncode, hipcub::DeviceScan, hipcub::DeviceSegmentedRadixSort,
     hipcub::DeviceSegmentedReduce, hipcub::DeviceSegmentedSort, hipcub::DeviceSelect;
-using hipcub::DoubleBuffer;
 
 }  // namespace cub

@@ -5,7 +5,7 @@
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/discard_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
-#include <torchport/cub_block.h>
+#include <torchport/cub_neighbours.h>
 
 #include <algorithm>
 #include <numeric>
@@ -32,7 +32,35 @@ struct DoubleBuffer {
   T* Alternate() { return d_buffers[selector ^ 1]; }
 };
 
+// A scan's first value, which is read when the scan runs.
+template <class T, class Iterator = T*>
+struct FutureValue {
+  explicit FutureValue(Iterator place) : place(place) {}
+  Iterator place;
+};
+
+// The runtime's allocator caches already.
+struct CachingDeviceAllocator {
+  explicit CachingDeviceAllocator(bool = false, bool = false) {}
+  CachingDeviceAllocator(unsigned, unsigned, unsigned = -1, size_t = -1, bool = false, bool = false) {}
+  cudaError_t DeviceAllocate(void** data, size_t bytes, cudaStream_t stream = nullptr) {
+    return cudaMallocAsync(data, bytes, stream);
+  }
+  cudaError_t DeviceFree(void* data) { return cudaFree(data); }
+  cudaError_t SetMaxCachedBytes(size_t) { return cudaSuccess; }
+  cudaError_t FreeAllCached() { return cudaSuccess; }
+};
+
 namespace detail {
+
+template <class T>
+T present(T value) {
+  return value;
+}
+template <class T, class Iterator>
+T present(FutureValue<T, Iterator> value) {
+  return *value.place;
+}
 
 template <class Iterator>
 using Item = typename std::iterator_traits<Iterator>::value_type;
@@ -78,10 +106,11 @@ template <class Out, class In>
 using Result = std::conditional_t<std::is_void_v<Item<Out>>, Item<In>, Item<Out>>;
 
 template <bool kInclusive, class Keys, class In, class Out, class Fold, class T, class Same>
-cudaError_t scan(void* storage, size_t& bytes, Keys keys, In input, Out output, Fold fold, T initial,
+cudaError_t scan(void* storage, size_t& bytes, Keys keys, In input, Out output, Fold fold, T first,
                  size_t count, Same same, cudaStream_t stream) {
   return run("cub::DeviceScan", storage, bytes, stream,
              {reads(keys, count), reads(input, count), writes(output, count)}, [=]() mutable {
+               const auto initial = present(first);
                std::decay_t<decltype(fold(initial, Item<In>(*input)))> total = initial;
                for (size_t index = 0; index < count; index++) {
                  const Item<In> item = input[index];
@@ -131,14 +160,16 @@ cudaError_t radix_sort(bool descending, void* storage, size_t& bytes, const Key*
 
 template <class In, class Out, class Count, class Keep>
 cudaError_t select(void* storage, size_t& bytes, In input, Out output, Count selected, size_t count,
-                   Keep keep, cudaStream_t stream) {
+                   Keep keep, cudaStream_t stream, bool keeps_rest = false) {
   return run("cub::DeviceSelect", storage, bytes, stream, {reads(input, count), writes(selected, 1)},
              [=]() mutable {
                std::vector<Item<In>> kept;
                for (size_t index = 0; index < count; index++)
                  if (keep(index)) kept.push_back(input[index]);
-               std::copy(kept.begin(), kept.end(), output);
                *selected = kept.size();
+               for (size_t index = count; keeps_rest && index--;)
+                 if (!keep(index)) kept.push_back(input[index]);
+               std::copy(kept.begin(), kept.end(), output);
              });
 }
 
@@ -267,19 +298,37 @@ struct DeviceScan {
   }
 };
 
-struct DeviceSelect {
+namespace detail {
+// A partition puts the other items after those that it selects, in reverse.
+template <bool kKeepsRest>
+struct Selects {
   template <class In, class Flags, class Out, class Count>
   static cudaError_t Flagged(__TP_STORAGE, In input, Flags flags, Out output, Count selected, size_t count,
                              __TP_STREAM) {
     return detail::select(
-        storage, bytes, input, output, selected, count, [=](size_t at) { return bool(flags[at]); }, stream);
+        storage, bytes, input, output, selected, count, [=](size_t at) { return bool(flags[at]); }, stream,
+        kKeepsRest);
   }
   template <class In, class Out, class Count, class Keep>
   static cudaError_t If(__TP_STORAGE, In input, Out output, Count selected, size_t count, Keep keep,
                         __TP_STREAM) {
     return detail::select(
         storage, bytes, input, output, selected, count, [=](size_t at) mutable { return keep(input[at]); },
-        stream);
+        stream, kKeepsRest);
+  }
+};
+}  // namespace detail
+
+struct DevicePartition : detail::Selects<true> {};
+
+struct DeviceSelect : detail::Selects<false> {
+  template <class Keys, class In, class Unique, class Out, class Count>
+  static cudaError_t UniqueByKey(__TP_STORAGE, Keys keys, In input, Unique unique, Out output, Count selected,
+                                 size_t count, __TP_STREAM) {
+    const auto is_first = [=](size_t at) { return at == 0 || !(keys[at] == keys[at - 1]); };
+    const cudaError_t error =
+        detail::select(storage, bytes, input, output, selected, count, is_first, stream);
+    return error ? error : detail::select(storage, bytes, keys, unique, selected, count, is_first, stream);
   }
   template <class In, class Out, class Count>
   static cudaError_t Unique(__TP_STORAGE, In input, Out output, Count selected, size_t count, __TP_STREAM) {

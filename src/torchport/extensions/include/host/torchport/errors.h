@@ -45,4 +45,5 @@
   X(cudaErrorCapturedEvent, 907, "operation not permitted on an event last recorded in a capturing stream") \
   X(cudaErrorStreamCaptureWrongThread, 908,                                                                 \
     "attempt to terminate a thread-local capture sequence from another thread")                             \
+  X(cudaErrorGraphExecUpdateFailure, 910, "the graph differs too much from the one that it is to update")   \
   X(cudaErrorUnknown, 999, "unknown error")

@@ -4,6 +4,4 @@
 
 #include <cuda_runtime_api.h>
 
-typedef struct cublasContext* cublasHandle_t;
 typedef struct cusparseContext* cusparseHandle_t;
-typedef enum { CUBLAS_STATUS_SUCCESS } cublasStatus_t;

@@ -61,10 +61,19 @@ struct Range {
   bool writes;
 };
 
+// A kernel's parameters.
+struct Type {
+  cudaError_t (*relaunch)(const Site&, const Shape&, const void* kernel, void** arguments);
+  const size_t* sizes;
+  size_t count;
+};
+
 #pragma GCC visibility push(default)
 cudaError_t submit(const Launch&);
-using Relaunch = cudaError_t (*)(const Site&, const Shape&, const void* kernel, void** arguments);
-void remember_type(const void* kernel, Relaunch, const Unit*);
+void remember_type(const void* kernel, const Type&, const Unit*);
+// See Note [Nodes].
+bool is_recorded(cudaStream_t);
+void describe_node(const Site&, const Shape&, const void* kernel, const Type&, void** arguments);
 // Runs a whole-device algorithm as one piece of work.
 cudaError_t submit_algorithm(const char* name, cudaStream_t, const Range* ranges, size_t count, void* closure,
                              void (*run)(void*), void (*destroy)(void*));
@@ -166,20 +175,65 @@ const void* address_if_known(const Probe& probe) {
   return nullptr;
 }
 
-template <class... Parameters, size_t... kIndex>
-cudaError_t launch_indirectly(const Site& site, const Shape& shape, void (*kernel)(Parameters...),
-                              void** arguments, std::index_sequence<kIndex...>) {
-  return [&](std::decay_t<Parameters>... values) {
-    return launch(site, shape, (const void*)kernel, [=] { kernel(values...); });
-  }(*static_cast<std::decay_t<Parameters>*>(arguments[kIndex])...);
+template <class... Parameters>
+struct Typed {
+  static constexpr size_t kSizes[] = {sizeof(Parameters)..., 0};
+  static Type type() { return {relaunch, kSizes, sizeof...(Parameters)}; }
+
+  static cudaError_t relaunch(const Site& site, const Shape& shape, const void* kernel, void** arguments) {
+    return Typed{site, shape, (void (*)(Parameters...))kernel}.unpack(
+        arguments, std::index_sequence_for<Parameters...>());
+  }
+  template <size_t... kIndex>
+  cudaError_t unpack(void** arguments, std::index_sequence<kIndex...>) const {
+    return (*this)(*static_cast<Parameters*>(arguments[kIndex])...);
+  }
+  cudaError_t operator()(Parameters... values) const {
+    const cudaError_t error =
+        launch(site, shape, (const void*)kernel, [kernel = kernel, values...] { kernel(values...); });
+    if (!error && is_recorded(shape.stream)) describe(values...);
+    return error;
+  }
+  void describe(Parameters... values) const {
+    void* addresses[] = {(void*)__builtin_addressof(values)..., nullptr};
+    describe_node(site, shape, (const void*)kernel, type(), addresses);
+  }
+
+  const Site& site;
+  const Shape& shape;
+  void (*kernel)(Parameters...);
+};
+
+struct TypeOf {
+  template <class... Parameters>
+  Typed<Parameters...> operator()(void (*kernel)(Parameters...)) const {
+    return {site, shape, kernel};
+  }
+  const Site& site;
+  const Shape& shape;
+};
+
+// In a file that reads a captured graph's nodes, a launch also tells its kernel and its converted arguments.
+template <class Launcher, class Probe, class Describe>
+auto described(const Probe& probe, const Describe& describe, const Launcher& launcher) {
+  return [&](const auto&... arguments) {
+    launcher(arguments...);
+    if constexpr (std::is_invocable_v<Probe, TypeOf>)
+      if constexpr (std::is_invocable_v<
+                        Describe, std::invoke_result_t<Probe, TypeOf>,
+                        std::remove_const_t<std::remove_reference_t<decltype(arguments)>>&...>)
+        if (is_recorded(launcher.shape.stream) && !cudaPeekAtLastError())
+          describe(
+              probe(TypeOf{launcher.site, launcher.shape}),
+              const_cast<std::remove_const_t<std::remove_reference_t<decltype(arguments)>>&>(arguments)...);
+  };
 }
 
 // The runtime's launch calls. Each gets its site as a first argument.
 template <class... Parameters>
 cudaError_t cudaLaunchKernel(const Site& site, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                              void** arguments, size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
-  return launch_indirectly(site, {grid, block, shared_bytes, stream}, kernel, arguments,
-                           std::index_sequence_for<Parameters...>());
+  return Typed<Parameters...>::relaunch(site, {grid, block, shared_bytes, stream}, (void*)kernel, arguments);
 }
 
 template <class... Parameters>
@@ -188,16 +242,15 @@ cudaError_t cudaLaunchCooperativeKernel(const Site& site, void (*kernel)(Paramet
                                         cudaStream_t stream = nullptr) {
   Shape shape(grid, block, shared_bytes, stream);
   shape.cooperative = true;
-  return launch_indirectly(site, shape, kernel, arguments, std::index_sequence_for<Parameters...>());
+  return Typed<Parameters...>::relaunch(site, shape, (void*)kernel, arguments);
 }
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const Site& site, const cudaLaunchConfig_t* config,
                                void (*kernel)(Parameters...), Arguments&&... arguments) {
-  const Shape shape(config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream);
-  return [&](std::decay_t<Parameters>... values) {
-    return launch(site, shape, (const void*)kernel, [=] { kernel(values...); });
-  }(std::forward<Arguments>(arguments)...);
+  Shape shape(config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream);
+  if (const cudaError_t error = read_attributes(*config, &shape.cooperative)) return error;
+  return Typed<Parameters...>{site, shape, kernel}(std::forward<Arguments>(arguments)...);
 }
 
 inline cudaError_t cudaLaunchKernel(const Site& site, const void* kernel, dim3 grid, dim3 block,
@@ -220,12 +273,7 @@ extern const __tp::Unit __tp_unit;  // extensions/targets/host.py defines it, at
 struct __tp_untyped {
   template <class... Parameters>
   __tp_untyped(void (*kernel)(Parameters...)) : address((void*)kernel) {
-    const auto relaunch = [](const __tp::Site& site, const __tp::Shape& shape, const void* kernel,
-                             void** arguments) {
-      return __tp::launch_indirectly(site, shape, (void (*)(Parameters...))kernel, arguments,
-                                     std::index_sequence_for<Parameters...>());
-    };
-    __tp::remember_type(address, relaunch, &__tp_unit);
+    __tp::remember_type(address, __tp::Typed<Parameters...>::type(), &__tp_unit);
   }
   operator void*() const { return address; }
   void* address;

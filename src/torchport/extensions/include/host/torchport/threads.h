@@ -167,6 +167,12 @@ __TP_INLINE T& in_step(T& variable, unsigned place) {
   return variable;
 }
 
+// For a race that a GPU wins so. The instrumented build is there to find it.
+template <class T>
+__TP_INLINE T& as_in_step(T& variable, unsigned place) {
+  return kChecked ? variable : in_step(variable, place);
+}
+
 template <unsigned kPlace>
 struct InStep {
   template <class Address>

@@ -46,11 +46,26 @@ struct Uninitialized {
 };
 template <class T>
 struct Traits {
+  using UnsignedBits =
+      std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, unsigned char, unsigned short>,
+                         std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>;
+  // Bits that sort as the numbers do, and back.
+  static constexpr UnsignedBits HIGH_BIT = UnsignedBits(1) << (8 * sizeof(UnsignedBits) - 1);
+  __TP_BOTH static UnsignedBits TwiddleIn(UnsignedBits bits) {
+    if (std::is_unsigned<T>::value) return bits;
+    return std::is_integral<T>::value || !(bits & HIGH_BIT) ? bits ^ HIGH_BIT : ~bits;
+  }
+  __TP_BOTH static UnsignedBits TwiddleOut(UnsignedBits bits) {
+    if (std::is_unsigned<T>::value) return bits;
+    return std::is_integral<T>::value || bits & HIGH_BIT ? bits ^ HIGH_BIT : ~bits;
+  }
   __TP_BOTH static T Max() { return std::numeric_limits<T>::max(); }
   __TP_BOTH static T Lowest() { return std::numeric_limits<T>::lowest(); }
 };
 template <class T>
 using FpLimits = Traits<T>;
+template <class T>
+using NumericTraits = Traits<T>;
 
 template <class K, class V>
 struct KeyValuePair {

@@ -165,3 +165,7 @@ __TP_WARP int __uni_sync(__tp::Lanes mask, int yes) { return __all_sync(mask, ye
 __TP_WARP int __TP_OLD(_any)(int yes) { return __tp::vote(__tp::wave::kWhoever, yes) != 0; }
 __TP_WARP int __TP_OLD(_all)(int yes) { return __tp::vote(__tp::wave::kWhoever, !yes) == 0; }
 __TP_WARP void __syncwarp(__tp::Lanes mask = ~0u) { __tp::wave::sync(__tp::to_wave(mask)); }
+
+// A kernel here starts only when the one before it has ended.
+__TP_WARP void cudaGridDependencySynchronize() {}
+__TP_WARP void cudaTriggerProgrammaticLaunchCompletion() {}

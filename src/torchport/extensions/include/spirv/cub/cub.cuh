@@ -1,4 +1,4 @@
 // CUB on OpenCL: its block and warp classes. It has no device-wide algorithms.
 #pragma once
 
-#include <torchport/cub_block.h>
+#include <torchport/cub_neighbours.h>

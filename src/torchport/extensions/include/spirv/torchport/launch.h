@@ -35,7 +35,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                Arguments&&... arguments) {
   return [&](Parameters... values) {
     void* addresses[] = {(void*)__builtin_addressof(values)..., nullptr};
-    return cudaLaunchKernel(kernel, config->gridDim, config->blockDim, addresses, config->dynamicSmemBytes,
-                            config->stream, nullptr, 0);
+    bool is_cooperative = false;
+    if (const cudaError_t error = __tp::read_attributes(*config, &is_cooperative)) return error;
+    return __tp::launch_untyped((const void*)kernel, config->gridDim, config->blockDim, addresses,
+                                config->dynamicSmemBytes, config->stream, is_cooperative, nullptr, 0);
   }(static_cast<Arguments&&>(arguments)...);
 }

@@ -1,14 +1,16 @@
 // See Note [Overlay headers].
 #pragma once
 
+#include <ATen/Context.h>
 #include <c10/core/Allocator.h>
 #include <c10/cuda/CUDAStream.h>
+#include <torchport/current_blas.h>
 
 #include <map>
 #include <mutex>
 
-#if __has_include(<cublas_v2.h>)
-#include <cublas_v2.h>
+#ifndef TORCHPORT_HIPBLAS
+#include <cublasLt.h>
 #endif
 #if __has_include(<cusparse.h>)
 #include <cusparse.h>
@@ -42,19 +44,25 @@ inline bool canDeviceAccessPeer(c10::DeviceIndex device, c10::DeviceIndex peer) 
   return can;
 }
 
-#ifdef __TP_LACKING
-cublasHandle_t getCurrentCUDABlasHandle()
-    __TP_LACKING("the virtual GPU has no cuBLAS: use at::mm or at::bmm");
-cusparseHandle_t getCurrentCUDASparseHandle() __TP_LACKING("the virtual GPU has no cuSPARSE");
-#elif __has_include(<cublas_v2.h>)
-inline cublasHandle_t getCurrentCUDABlasHandle() {
-  static thread_local std::map<int, cublasHandle_t> handles;
-  cublasHandle_t& handle = handles[current_device()];
-  set_device(current_device());
-  TORCH_CHECK(handle || cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS, "cuBLAS could not start");
-  cublasSetStream(handle, getCurrentCUDAStream());
-  return handle;
+inline cublasHandle_t getCurrentCUDABlasHandle(bool = true) {
+  void* handle;
+  TORCH_CHECK(!torchport_current_blas_handle(&handle), "cuBLAS could not start");
+#ifndef TORCHPORT_HIPBLAS
+  const bool takes_tf32 =
+      globalContext().float32Precision(Float32Backend::CUDA, Float32Op::MATMUL) == Float32Precision::TF32;
+  cublasSetMathMode(cublasHandle_t(handle), takes_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+#endif
+  return cublasHandle_t(handle);
 }
+#ifndef TORCHPORT_HIPBLAS
+inline cublasLtHandle_t getCurrentCUDABlasLtHandle() { return cublasLtHandle_t(getCurrentCUDABlasHandle()); }
+#endif
+inline void clearCublasWorkspaces() {}  // none is kept
+inline size_t getCUDABlasLtWorkspaceSize() { return 0; }
+inline void* getCUDABlasLtWorkspace() { return nullptr; }
+
+#ifdef __TP_LACKING
+cusparseHandle_t getCurrentCUDASparseHandle() __TP_LACKING("the virtual GPU has no cuSPARSE");
 #endif
 
 }  // namespace at::cuda
