@@ -59,7 +59,14 @@ def test_amd_objects_and_their_resources(runner, rocm, target, lanes):
 
 @pytest.mark.slow
 def test_the_api_and_a_pytorch_extension_compile_for_amd(runner, rocm):
-    for source in (KERNELS / "language.cu", KERNELS / "warps.cu", KERNELS / "libraries.cu", HERE / "project"):
+    plain = runner.write("host_code.cpp", "#include <cublasLt.h>\n__nv_bfloat16 value;")
+    for source in (
+        plain,
+        KERNELS / "language.cu",
+        KERNELS / "warps.cu",
+        KERNELS / "libraries.cu",
+        HERE / "project",
+    ):
         done = build(runner, "--target", "gfx90a", source, "-o", "out")
         assert done.returncode == 0, done.stderr
     assert "add_row_sums<c10::BFloat16>" in done.stdout
