@@ -139,3 +139,9 @@ def test_helpers_of_atens(tmp_path):
     assert done.returncode == 0, done.stderr
     done = run(HERE / "run_cases.py", tmp_path / "helpers.so")
     assert json.loads(done.stdout or "0") == all_pass("pytorch_helpers"), done.stderr
+
+
+def test_atomics_on_vectors_need_hopper(tmp_path):
+    (tmp_path / "a.cu").write_text("__global__ void add(float4* sums) { atomicAdd(sums, sums[1]); }")
+    done = nvcc("-arch=sm_80", "-c", "a.cu", cwd=tmp_path)
+    assert done.returncode == 1 and re.search("a.cu:1:.*atomicAdd", done.stderr)

@@ -41,6 +41,7 @@ __TP_ATOMIC(float, atomicExch, value)
 __TP_INLINE unsigned short atomicCAS(unsigned short* address, unsigned short expected, unsigned short value) {
   return __tp::compare_and_swap(address, expected, value);
 }
+#if __CUDA_ARCH__ >= 900 || defined(__TP_SPIRV)  // as under nvcc
 __TP_INLINE float2 atomicAdd(float2* address, float2 value) {
   return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};
 }
@@ -48,4 +49,5 @@ __TP_INLINE float4 atomicAdd(float4* address, float4 value) {
   return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y), atomicAdd(&address->z, value.z),
           atomicAdd(&address->w, value.w)};
 }
+#endif
 __TP_END_ANYWHERE
