@@ -151,7 +151,8 @@ def test_the_report_is_written_however_the_program_ends(runner, ending):
     )
     assert status == 1
     ops = {"device": 2, "extension": 0, "fallback": {}, "fallback_reasons": {}}
-    assert report == {"driver": "host", "ops": ops, "findings": []}
+    assert report.pop("memory")["peak_reserved"] == 2 << 20
+    assert report == {"driver": "host", "ops": ops, "findings": [], "waits": []}
 
 
 def test_fallbacks_are_counted_and_summed_up(runner):

@@ -35,6 +35,10 @@ def activate(
     ignore_packages: "Iterable[str]" = (),
     ignore_origins: "Iterable[str]" = (),
     baseline: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
+    steps: int | None = None,
+    world: int | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> str:
     """Serve `torch.cuda` in this process and its Python children, and return the driver's name.
 
@@ -60,8 +64,17 @@ def activate(
         discrete,
         dump_kernels=folder,
         simulate=simulate,
+        dry_run=dry_run,
+        steps=steps,
+        world=world,
+        html=html is not None,
         **silenced,
     )
+    if asked.dry_run or asked.html:
+        from torchport.session import answering
+
+        activation.require_torch()  # under `torchport run`, that activates
+        asked = asked if activation.active else answering.at_exit(asked, html)
     settings = activation.activate(asked)
     startup.pass_to_children(settings.encode())
     return settings.driver

@@ -6,7 +6,7 @@ __all__ = ["pytest_addoption", "pytest_load_initial_conftests", "pytest_report_h
 
 _DEPENDENT_OPTIONS = (
     *("driver", "profile", "devices", "memory", "warp", "discrete", "simulate", "check", "dump-kernels"),
-    *("ignore-package", "ignore-origin", "baseline"),
+    *("ignore-package", "ignore-origin", "baseline", "dry-run", "steps", "world", "html"),
 )
 
 
@@ -24,6 +24,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="make the virtual GPU's memory unreadable by the CPU",
     )
     add("--torchport-simulate", metavar="ARCH", help="run this AMD GPU's machine code, such as gfx942's")
+    add("--torchport-dry-run", action="store_true", help="allocate, but skip the large arithmetic")
+    add(
+        "--torchport-steps",
+        metavar="N",
+        type=int,
+        help="a dry run skips a test after so many optimizer steps",
+    )
+    add("--torchport-world", metavar="N", type=int, help="dry-run only the first of so many ranks")
+    add("--torchport-html", metavar="FILE", help="write a page of memory, waits, fallbacks and findings")
     add("--torchport-check", action="store_true", help="fail each test that has a stream or graph bug")
     add(
         "--torchport-ignore-package",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ SIMULATED = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 FACES = ("cuda", "xpu")
 MAX_DEVICES = 64
 MAX_MEMORY = 1 << 46
+MAX_WORLD = 1 << 14
+DEFAULT_STEPS = 5
+_DEVICES_OF_A_MACHINE = 8
 
 FileName = str | os.PathLike[str]
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?\s*", re.IGNORECASE)
@@ -76,6 +80,11 @@ class Settings:
     ignore_origins: tuple[str, ...] = ()  # see `split_origin`
     baseline: tuple[str, ...] = ()  # the digests of its entries
     simulate: str | None = None
+    dry_run: bool = False
+    steps: int | None = None
+    world: int | None = None
+    html: bool = False  # whether a page will be written
+    counts_waits: bool = False
 
     def __post_init__(self) -> None:
         if self.driver not in DRIVERS:
@@ -99,6 +108,7 @@ class Settings:
             raise TorchportError(f"the memory size must be from 1 byte to 64 TiB, not {self.memory} bytes.")
         if self.warp not in (None, 32, 64):
             raise TorchportError(f"a warp has 32 or 64 lanes, not {self.warp!r}.")
+        self._check_dry_run()
         if self.simulate is not None:
             self._check_simulation()
         if self.describes_virtual_gpu and self.driver not in ("auto", "host"):
@@ -129,6 +139,28 @@ class Settings:
                 "Choose another with --driver."
             )
 
+    def _check_dry_run(self) -> None:
+        for name, most in (("steps", 10**9), ("world", MAX_WORLD)):
+            if (value := getattr(self, name)) is None:
+                continue
+            if not self.dry_run:
+                raise TorchportError(f"--{name} is about a dry run. Add --dry-run.")
+            if type(value) is not int or not 1 <= value <= most:
+                raise TorchportError(f"--{name} must be from 1 to {most}, not {value!r}.")
+        if self.dry_run and (self.driver not in ("auto", "host") or self.discrete or self.simulate):
+            raise TorchportError(
+                "--dry-run runs on the plain virtual GPU. Leave out --driver, --discrete and --simulate, "
+                "and name the card with --profile."
+            )
+        if self.world and not self.devices:
+            object.__setattr__(
+                self,
+                "devices",
+                math.gcd(self.world, _DEVICES_OF_A_MACHINE)
+                if self.world > _DEVICES_OF_A_MACHINE
+                else self.world,
+            )
+
     def _check_simulation(self) -> None:
         if self.simulate not in SIMULATED:
             raise TorchportError(f"cannot simulate {self.simulate!r}. Choose from {', '.join(SIMULATED)}.")
@@ -147,11 +179,11 @@ class Settings:
     def describes_virtual_gpu(self) -> bool:
         if self.simulate:  # which takes --devices and --warp too
             return False
-        return self.discrete or (self.profile, self.devices, self.warp) != (None, None, None)
+        return self.discrete or self.dry_run or (self.profile, self.devices, self.warp) != (None, None, None)
 
     @property
     def needs_our_runtime(self) -> bool:
-        return self.check or self.trace or self.memory is not None
+        return self.check or self.trace or self.html or self.memory is not None
 
     def encode(self) -> str:
         return json.dumps(dataclasses.asdict(self))

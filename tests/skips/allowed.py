@@ -50,6 +50,7 @@ ALLOWED = [
     Skip("drivers/*", "AMD's headers are missing: *", OUTSIDE_CI),
     Skip("drivers/*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("drivers/test_compilers.py::*", "needs ocloc, *", OUTSIDE_CI),
+    Skip("memory/*", "see `make memory-tests`", not IS_LONG),
     Skip("drivers/test_headers.py::*", "needs opencl-c-headers", OUTSIDE_CI),
     Skip("extensions/test_build.py::*", "no ROCm with its compiler and headers *", OUTSIDE_CI),
     Skip("extensions/test_amd.py::*", "AMD's compilers and headers are not installed *", OUTSIDE_CI),

@@ -6,13 +6,22 @@ import dataclasses
 import importlib
 
 from torchport import drivers
+from torchport.drivers.host import nvidia_smi
 from torchport.errors import TorchportError
 from torchport.extensions.toolkit import Toolkit
 from torchport.report import channel, supervisor
 from torchport.report.outputs import Outputs
-from torchport.session import activation, launcher, startup
+from torchport.session import activation, answering, launcher, startup
 from torchport.session.options import silencing
-from torchport.settings import DRIVERS, FACES, SIMULATED, Settings, make_dump_folder, parse_size
+from torchport.settings import (
+    DEFAULT_STEPS,
+    DRIVERS,
+    FACES,
+    SIMULATED,
+    Settings,
+    make_dump_folder,
+    parse_size,
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--warp", type=int, metavar="32|64", help="the virtual GPU's lanes to a warp")
     add("--discrete", action="store_true", help="make the virtual GPU's memory unreadable by the CPU")
     add("--simulate", metavar="|".join(SIMULATED), help="run this AMD GPU's machine code on the CPU")
+    add("--dry-run", action="store_true", help="say whether it fits: allocate, but skip the large arithmetic")
+    add("--steps", type=int, metavar="N", help=f"a dry run's optimizer steps (default: {DEFAULT_STEPS})")
+    add("--world", type=int, metavar="N", help="dry-run only the first of so many ranks")
     add("--check", action="store_true", help="report stream and graph bugs at their lines")
     add(
         "--ignore-package",
@@ -49,7 +61,8 @@ def _parser() -> argparse.ArgumentParser:
         help="silence the findings that start there (may be repeated)",
     )
     add("--baseline", metavar="FILE.json", help="silence the findings that this earlier report has")
-    add("--report", metavar="FILE.json", help="write the operator counts and findings")
+    add("--report", metavar="FILE.json", help="write the counts, the peaks of memory and the findings")
+    add("--html", metavar="FILE", help="write the same as a page, with memory over time and by line")
     add("--trace", metavar="FILE.json", help="write a timeline that Perfetto opens")
     add("--dump-kernels", metavar="DIR", help="write the source of each shared kernel that is loaded")
     return parser
@@ -101,14 +114,23 @@ def main(arguments: list[str]) -> int:
         discrete=options.discrete,
         simulate=options.simulate,
         trace=options.trace is not None,
+        dry_run=options.dry_run,
+        steps=options.steps,
+        world=options.world,
+        html=options.html is not None,
+        counts_waits=options.report is not None,
         dump_kernels=None if options.dump_kernels is None else make_dump_folder(options.dump_kernels),
         **silencing(options.ignore_package, options.ignore_origin, options.baseline),
     )
-    outputs = Outputs(options.report, options.trace, settings.check, lambda: _driver_if_unused(settings))
+    outputs = Outputs(
+        options.report, options.trace, options.html, settings, lambda: _driver_if_unused(settings)
+    )
     program = _prepare(parser, program_words)
-    if settings.check or settings.trace or options.report is not None:
+    if settings.check or settings.trace or settings.html or settings.dry_run or options.report is not None:
         # Before a driver is opened: a GPU's does not survive a fork.
-        settings = dataclasses.replace(settings, collectors=(supervisor.fork_program(outputs),))
+        settings = dataclasses.replace(
+            settings, collectors=(supervisor.fork_program(outputs, program_words),)
+        )
     if settings.driver not in ("auto", "native"):
         with channel.starting(settings.encode()):
             drivers.open_driver(settings)  # to fail before the program starts
@@ -116,7 +138,10 @@ def main(arguments: list[str]) -> int:
     with contextlib.suppress(TorchportError):  # whatever is wrong is said when torch is imported
         if drivers.is_virtual(dataclasses.replace(settings, driver=activation.choose_driver(settings))):
             Toolkit.for_installed_torch("host").export()  # build scripts may ask nvcc before that
+            nvidia_smi.put_on_path(settings)
 
+    if settings.dry_run:
+        answering.begin_dry_run(settings)
     startup.pass_to_children(settings.encode())
     startup.activate_on_import()
     if settings.driver in ("hip", "opencl") and _builds_packages(program_words):

@@ -35,7 +35,11 @@ class Claim(NamedTuple):
 
 
 class Router:
-    def __init__(self, native: Native, capabilities: Capabilities, rules: Mapping[str, Rule]) -> None:
+    def __init__(
+        self, native: Native, capabilities: Capabilities, rules: Mapping[str, Rule], uses_plans: bool = True
+    ) -> None:
+        """A dry run uses no plans, as it skips calls at their last route."""
+        self._uses_plans = uses_plans
         self._native = native
         self._rules = rules
         self._capabilities = capabilities
@@ -93,7 +97,7 @@ class Router:
         composite = binding.define(op, layout) if row.composite or row.cpu_composite else ""
         claim = Claim(
             cpu_key=f"{layout}CPU",
-            has_plans=bool(row.planned),
+            has_plans=bool(row.planned and self._uses_plans),
             uses_libraries=bool(row.planned and row.planned.routines),
             above_autograd=bool(row.composite and row.composite.above_autograd),
             composite=composite if row.composite else "",

@@ -83,6 +83,10 @@ class Driver(ABC):
         """If that device runs SPIR-V."""
         return None
 
+    def publish_usage(self) -> int:
+        """An address at which to keep each device's reserved bytes, if anybody reads them."""
+        return 0
+
     def probe(self) -> None:  # noqa: B027
         """Raises TorchportError if no device answers. It may initialise the vendor's library."""
 

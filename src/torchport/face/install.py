@@ -6,7 +6,7 @@ from torchport.dispatch import card, naming, planned, shim
 from torchport.dispatch.router import Router
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError
-from torchport.face import compile, distributed, patching, stale
+from torchport.face import compile, distributed, holdings, patching, stale
 from torchport.face.api import (
     autograd,
     devices,
@@ -27,6 +27,7 @@ from torchport.face.api import (
 from torchport.face.features import Feature
 from torchport.face.third_party import bitsandbytes, foreign, nvml, torchvision
 from torchport.report.recorder import Recorder
+from torchport.runtime.locator import Locator
 from torchport.settings import Settings
 from torchport.toolchain.native import TorchBuild
 
@@ -54,13 +55,15 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     patching.refuse_other_cuda_calls()
     devices.install(native, driver, settings.memory)
     streams.install(native)
-    memory.install(native)
+    memory.install(native, driver)
     pools.install(native)
     recorder.share_ledger(native)
     locator = observers.install(native, settings, recorder)
     graphs.install(native, driver, locator)
     planned.start(native, driver, settings)
-    router = Router(native, driver.capabilities, card.rules_of(profile, settings.devices))
+    router = Router(
+        native, driver.capabilities, card.rules_of(profile, settings.devices), not settings.dry_run
+    )
     router.install(distributed.install(driver, recorder, settings.check))
     foreign.install(
         router, not driver.capabilities.runs_nvidia_binaries, driver.capabilities.runs_amd_binaries
@@ -83,3 +86,19 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     if is_cuda and driver.capabilities.is_virtual and driver.platform.has_nvml:
         Feature("pynvml", "pynvml:nvmlInit", package="pynvml").install_after_import("pynvml", nvml.install)
     compile.install(native, driver, recorder, locator, settings.check)
+    _follow_memory(native, settings, recorder, locator)
+
+
+def _follow_memory(native: shim.Native, settings: Settings, recorder: Recorder, locator: Locator) -> None:
+    followed = holdings.Holdings(native, locator, recorder) if settings.dry_run or settings.html else None
+    shortage = None
+    if followed and settings.dry_run:
+        from torchport.face import dry_run
+
+        shortage = dry_run.install(native, settings, recorder, followed)
+
+    def explain(device: int, wanted: int) -> str | None:
+        goes_on = shortage and shortage.goes_on(device, wanted)
+        return None if goes_on else holdings.explain_out_of_memory(native, followed, device)
+
+    native.explain_out_of_memory(explain)

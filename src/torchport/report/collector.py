@@ -7,10 +7,11 @@ import json
 import os
 import select
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torchport.report import channel, ledger
 from torchport.report.channel import Json
+from torchport.report.sparing import warden
 from torchport.report.tally import Tally
 from torchport.report.timeline import Timeline, TraceEvent
 
@@ -18,7 +19,9 @@ from torchport.report.timeline import Timeline, TraceEvent
 class Collector:
     """Messages wait from its creation, and are answered while it serves."""
 
-    def __init__(self) -> None:
+    def __init__(self, words_of_command: Sequence[str] = ()) -> None:
+        self._words = words_of_command
+        self._warden: warden.Warden | None = None  # of a dry run
         self.address = channel.new_address()
         self.on_finding: Callable[[], None] = lambda: None
         self.on_trace: Callable[[list[TraceEvent]], None] | None = None
@@ -59,6 +62,9 @@ class Collector:
         self.stop_listening()
         for name in list(self._ledgers):
             self._retire(name)
+        if self._warden:
+            self._warden.finish(self._tally.told)
+            self._warden = None
         return self._tally
 
     def _answer(self, link: socket.socket) -> None:
@@ -68,10 +74,14 @@ class Collector:
             for file in files:
                 os.close(file)
             return
-        message, answer, trace = json.loads(data[len(secret) :]), None, b""
+        message, trace = json.loads(data[len(secret) :]), b""
+        answer: object = None
         if "finding number" in message:
             number = message["finding number"]
             answer = self._arrivals[number] if number < len(self._arrivals) else None
+        elif message.keys() & warden.QUESTIONS:
+            self._warden = self._warden or warden.Warden(self._words)
+            answer = self._warden.answer(message)
         elif message.get("full") in self._ledgers:
             file, timeline = self._ledgers[message["full"]]
             trace = ledger.read_trace(file)
@@ -97,6 +107,7 @@ class Collector:
                 self._ledgers[message["ledger"]] = files[0], Timeline(message["pid"])
             else:  # this process has too many open
                 tally.counts["lost"] += 1
+        tally.told.note(message)
         tally.known |= message.get("known", {})
         if not (finding := message.get("finding")):
             return False

@@ -25,7 +25,7 @@ def read_counts(file: int) -> Counter[str]:
     counts, data, offset = Counter[str](), os.pread(file, _COUNTER_BYTES, 0), 0
     while offset + _WORD.size < len(data) and data[offset + _WORD.size]:
         name = data[offset + _WORD.size : data.index(0, offset + _WORD.size)]
-        counts[name.decode()] = _WORD.unpack_from(data, offset)[0]
+        counts[os.fsdecode(name)] = _WORD.unpack_from(data, offset)[0]
         offset += _WORD.size * (len(name) // _WORD.size + 2)
     return +counts
 

@@ -12,14 +12,17 @@ from typing import BinaryIO
 
 from torchport.errors import TorchportError, say
 from torchport.files import open_atomically
+from torchport.report import answer
+from torchport.report.channel import Json
 from torchport.report.tally import Tally, plural
 from torchport.report.timeline import TraceEvent
+from torchport.settings import FileName, Settings
 
 
 class Destination:
     """Checked at once, as the run may take hours."""
 
-    def __init__(self, name: str, option: str) -> None:
+    def __init__(self, name: FileName, option: str) -> None:
         self.path = path = Path(name).absolute()
         # Replacing the file behind /dev/stdout would lose what the program has printed.
         self._descriptor = next((each for each in (1, 2) if _is_open_as(path, each)), None)
@@ -30,7 +33,7 @@ class Destination:
             or not os.access(path if path.exists() else path.parent, os.W_OK)
         ):
             raise TorchportError(
-                f"cannot write {option} {name!r}. Name a file in a folder that you can write to."
+                f"cannot write {option} {os.fspath(name)!r}. Name a file in a folder that you can write to."
             )
 
     @contextlib.contextmanager
@@ -90,13 +93,21 @@ class _Trace:
 
 class Outputs:
     def __init__(
-        self, report: str | None, trace: str | None, checks: bool, default_driver: Callable[[], str]
+        self,
+        report: str | None,
+        trace: str | None,
+        html: FileName | None,
+        settings: Settings,
+        default_driver: Callable[[], str],
     ) -> None:
         self._report_to = None if report is None else Destination(report, "--report")
         self._trace_to = None if trace is None else Destination(trace, "--trace")
-        self._checks = checks
+        self._page_to = None if html is None else Destination(html, "--html")
+        self._checks, self.is_a_dry_run = settings.check, settings.dry_run
         self._default_driver = default_driver
-        self.has_streams = any(each and each.is_stream for each in (self._report_to, self._trace_to))
+        self.has_streams = any(
+            each and each.is_stream for each in (self._report_to, self._trace_to, self._page_to)
+        )
 
     def start_trace(self) -> Callable[[list[TraceEvent]], None] | None:
         if not self._trace_to:
@@ -113,11 +124,14 @@ class Outputs:
     def finish(self, tally: Tally, program_succeeded: bool) -> int:
         """The exit status that the results ask for."""
         faults = tally.faults()
+        tally.told.failed = not program_succeeded
         jobs: list[tuple[Destination, Callable[[Destination], None]]] = []
         if self._report_to:
             jobs.append((self._report_to, lambda destination: self._save_report(tally, destination)))
         if self._trace_to:
             jobs.append((self._trace_to, self._trace.save))
+        if self._page_to:
+            jobs.append((self._page_to, lambda destination: save_page(self._report(tally), destination)))
         for destination, save in sorted(jobs, key=lambda job: job[0].is_stream):
             try:
                 save(destination)
@@ -133,12 +147,28 @@ class Outputs:
             say(f"--check found {' and '.join(counts)}")
         elif self._checks and not faults:
             say(_verdict_without_findings(tally, program_succeeded))
-        return 2 if faults else int(self._checks and "error" in severities)
+        is_too_large = False
+        if self.is_a_dry_run:
+            report = self._report(tally)
+            is_too_large = report["memory"].get("fits") is False
+            say("\n".join(answer.of_dry_run(report)))
+        return 2 if faults else int(is_too_large or (self._checks and "error" in severities))
+
+    def _report(self, tally: Tally) -> Json:
+        return tally.report(tally.driver or self._default_driver(), self.is_a_dry_run)
 
     def _save_report(self, tally: Tally, destination: Destination) -> None:
-        report = tally.report(tally.driver or self._default_driver())
+        report = self._report(tally)
         with destination.open() as file:
             file.write(json.dumps(report, indent=2).encode() + b"\n")
+
+
+def save_page(report: Json, destination: Destination) -> None:
+    from torchport.report import page
+
+    text = page.of(report)
+    with destination.open() as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def _verdict_without_findings(tally: Tally, program_succeeded: bool) -> str:

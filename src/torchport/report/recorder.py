@@ -3,6 +3,7 @@
 import atexit
 import importlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
@@ -39,6 +40,13 @@ def before_hard_exit(action: Callable[[int], int]) -> None:
     os._exit = _exit
 
 
+def _rank() -> int | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return int(os.environ["RANK"]) if os.environ.get("RANK", "").isdecimal() else None
+
+
 class Recorder:
     """Findings are sent as they come. Counts stay in the ledger, where the collectors read them."""
 
@@ -55,7 +63,7 @@ class Recorder:
         if settings.check:  # now, as a process may be out of file descriptors when it finds something
             importlib.import_module("torchport.report.silencing")
         self._start_part()
-        self._tell({"driver": self._driver})
+        self.tell({"driver": self._driver})
 
     def share_ledger(self, keeper: LedgerKeeper) -> None:
         self._keeper = keeper
@@ -126,7 +134,14 @@ class Recorder:
         self._earlier_counts = counts
         self._open_ledger()
 
+    def describe_memory(self, device: int, figures: channel.Json) -> None:
+        self.tell({"memory": figures, "pid": os.getpid(), "device": device})
+
     def finish(self, status: int = 0, quietly: bool = False) -> int:
+        if self._collectors and (rank := _rank()) is not None:
+            self.tell({"rank": rank, "pid": os.getpid()})
+        while self._collectors and self.before_finishing:
+            self.before_finishing.pop(0)()
         fallbacks = self.fallbacks()
         if fallbacks and not (quietly or self._finished):
             most = ", ".join(f"{name} ({count})" for name, count in fallbacks.most_common(_NAMED_FALLBACKS))
@@ -142,6 +157,7 @@ class Recorder:
         self.start_afresh()
         self._forward = lambda finding: None
         self._finished = False
+        self.before_finishing: list[Callable[[], None]] = []  # a fork has nothing of its own to tell
 
     def _open_ledger(self) -> None:
         """The new one starts from nothing."""
@@ -156,20 +172,20 @@ class Recorder:
         except OSError as error:
             self._keeper.move_ledger(-1, *when_full)
             say(f"cannot share this process's counts and trace: {error.strerror}")
-            self._tell({"counts": {"lost": 1}})
+            self.tell({"counts": {"lost": 1}})
             return
         try:
             self._keeper.move_ledger(file, *when_full)
-            self._tell({"ledger": name, "pid": os.getpid()}, file)
+            self.tell({"ledger": name, "pid": os.getpid()}, file)
         finally:
             os.close(file)
 
     def _announce(self, message: channel.Json) -> list[Any]:
         """Also to the collectors that are added later."""
         self._announced.append(message)
-        return self._tell(message)
+        return self.tell(message)
 
-    def _tell(self, message: channel.Json, file: int | None = None) -> list[Any]:
+    def tell(self, message: channel.Json, file: int | None = None) -> list[Any]:
         try:
             return channel.tell(self._collectors, message, file)
         except OSError as error:  # such as too many open files

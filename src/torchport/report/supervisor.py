@@ -7,6 +7,7 @@ collector is apart so that it finishes the files even if the supervisor is kille
 process group, which keeps the terminal and job control as they were.
 """
 
+import _thread
 import contextlib
 import ctypes
 import os
@@ -15,12 +16,13 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from torchport.errors import say
 from torchport.report.collector import Collector
 from torchport.report.outputs import Outputs
+from torchport.report.sparing import system_calls
 
 _PR_SET_PDEATHSIG = 1
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
@@ -28,21 +30,25 @@ _STOPS = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
 _SUCCEEDED = b"\0"  # any other byte to the collector is a signal's number
 
 
-def fork_program(outputs: Outputs) -> str:
+def fork_program(outputs: Outputs, words_of_command: Sequence[str] = ()) -> str:
     """Returns only in the program's process, with the collector's address."""
-    collector, supervisor = Collector(), os.getpid()
+    collector, supervisor = Collector(words_of_command), os.getpid()
+    files = socket.socketpair() if outputs.is_a_dry_run else None  # see Note [Sparing files]
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, there is no status to read
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     if program := os.fork():
-        _end_with(lambda: _supervise(program, collector, outputs))
+        _end_with(lambda: _supervise(program, collector, outputs, files))
     collector.stop_listening()
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))  # it cannot be passed on
     if os.getppid() != supervisor:
         signal.raise_signal(signal.SIGKILL)
     signal.signal(signal.SIGCHLD, on_child)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if files:
+        files[0].close()
+        system_calls.submit(files[1])
     return collector.address
 
 
@@ -57,14 +63,21 @@ def _end_with(work: Callable[[], int]) -> NoReturn:
         os._exit(status)
 
 
-def _supervise(program: int, collector: Collector, outputs: Outputs) -> int:
+def _supervise(
+    program: int, collector: Collector, outputs: Outputs, files: tuple[socket.socket, socket.socket] | None
+) -> int:
     control, other_end = socket.socketpair()
+    if files:
+        files[1].close()
     if not (collecting := os.fork()):
-        control.close()
+        for each in (control, *(files or ())):
+            each.close()
         _end_with(lambda: _collect(collector, outputs, other_end))
     other_end.close()
     collector.stop_listening()
     _release_inherited_files()
+    if files:
+        _thread.start_new_thread(system_calls.listen, (files[0], program, collector.address))
     ending = _wait(program, lambda number: _came_to_group(control, number, program))
     with control, contextlib.suppress(ConnectionError):  # its own ending says so
         control.sendall(_SUCCEEDED if ending == 0 else b"")

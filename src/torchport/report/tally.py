@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from torchport.findings import Finding
+from torchport.report import memory
 from torchport.report.channel import Json
 
 Place = tuple[object, ...]
@@ -42,12 +43,14 @@ def fallbacks(counts: Counter[str]) -> Counter[str]:
 @dataclass
 class Tally:
     driver: str | None = None
-    # "device", "extension", "fallback OPERATOR\nREASON", "routine OPERATION IMPLEMENTATION" and "lost"
+    # "device", "extension", "fallback OPERATOR\nREASON", "routine OPERATION IMPLEMENTATION" and "lost",
+    # and those of report/memory.py
     counts: Counter[str] = field(default_factory=Counter)
     findings: dict[Place, Json] = field(default_factory=dict)
     starts: Counter[str] = field(default_factory=Counter)  # see channel.starting
     entries: dict[Place, Json] = field(default_factory=dict)  # the findings, as a baseline names them
     known: dict[str, Json] = field(default_factory=dict)  # the baseline's entries that were met, by digest
+    told: memory.Told = field(default_factory=memory.Told)
 
     def add_finding(self, finding: Json, entry: Json) -> bool:
         """Whether it is new. If only its line is, the first of its origin gets that."""
@@ -58,7 +61,7 @@ class Tally:
             first["also_at"].append(here)
         return self.entries.setdefault(at, entry) is entry
 
-    def report(self, default_driver: str) -> Json:
+    def report(self, default_driver: str, is_a_dry_run: bool = False) -> Json:
         report: Json = {
             "driver": self.driver or default_driver,
             "ops": {
@@ -68,7 +71,11 @@ class Tally:
                 "fallback_reasons": {op: dict(each) for op, each in fallback_reasons(self.counts).items()},
             },
             "findings": list(self.findings.values()),
+            "memory": memory.memory(named(self.counts, "memory"), self.told),
+            "waits": memory.waits(named(self.counts, "wait")),
         }
+        if is_a_dry_run:
+            report["dry_run"] = memory.dry_run(self.told)
         if entries := [*self.known.values(), *self.entries.values()]:
             report["baseline"] = entries
         for label, count in named(self.counts, "routine").items():

@@ -1,6 +1,7 @@
 #include "runtime/allocator.h"
 
 #include <c10/core/AllocatorConfig.h>
+#include <unistd.h>
 
 #include <bit>
 
@@ -18,7 +19,6 @@ constexpr size_t kMiB = 1 << 20;
 constexpr size_t kBlockUnit = 512, kSmallLimit = kMiB, kSegmentUnit = 2 * kMiB, kOwnSegmentFrom = 10 * kMiB;
 constexpr int64_t kCachedWithoutConcern = 64 * kMiB;
 
-auto& live_blocks = *new ska::flat_hash_map<void*, Block*>;
 auto& all_segments = *new std::map<uintptr_t, std::shared_ptr<Segment>>;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -46,15 +46,9 @@ size_t segment_size(size_t bytes) {
   count(bytes, block, sign * int64_t(block->bytes));
 }
 
-void count_segment(MemoryStats& stats, const Block* block, int sign) {
-  count(stats.segment, stats.reserved_bytes, block, sign);
-#if TP_TORCH_SINCE(2, 13)
-  if (const PoolId id = block->list->pool->id; id != PoolId{}) {
-    StatArray& columns = stats.reserved_bytes_by_private_pools[id];
-    count(columns, block, sign * int64_t(block->bytes));
-    if (!columns[0].current) stats.reserved_bytes_by_private_pools.erase(id);
-  }
-#endif
+// As report/memory.py reads it.
+std::atomic<int64_t>& figure(int device, const char* name) {
+  return ledger::counter(c10::str("memory ", getpid(), " ", device, " ", name));
 }
 
 template <class Visit>
@@ -71,15 +65,15 @@ void for_each_stat(MemoryStats& stats, Visit visit) {
   visit(stats.oversize_segments);
 }
 
-Block* live_block(void* data) {
-  const auto found = live_blocks.find(data);
-  return found == live_blocks.end() ? nullptr : found->second;
-}
-
 }  // namespace
 
 bool CachingAllocator::caching = true, CachingAllocator::pads_blocks = false;
-size_t CachingAllocator::capacity_override = 0;
+size_t CachingAllocator::capacity_override = 0, CachingAllocator::context_bytes = 0;
+ska::flat_hash_map<void*, Block*>& CachingAllocator::live_blocks_ = *new ska::flat_hash_map<void*, Block*>;
+int64_t* CachingAllocator::published = nullptr;
+CachingAllocator::Watcher* CachingAllocator::watcher = nullptr;
+CachingAllocator::Expansion* CachingAllocator::expansion = nullptr;
+std::optional<std::string> (*CachingAllocator::explain_out_of_memory)(int, size_t) = nullptr;
 void (*CachingAllocator::out_of_memory_observer)(int, size_t, size_t, size_t) = nullptr;
 
 PoolId new_pool_id(bool user_created) {
@@ -89,6 +83,10 @@ PoolId new_pool_id(bool user_created) {
 
 Segment::~Segment() {
   release_quietly([&] { driver().release(device, data, bytes); });
+}
+
+void register_segment(int device, char* data, size_t bytes) {
+  all_segments[reinterpret_cast<uintptr_t>(data)].reset(new Segment{device, data, bytes});
 }
 
 std::shared_ptr<Segment> segment_at(uintptr_t address) {
@@ -111,6 +109,40 @@ CachingAllocator& allocator(int device) {
   return *made[device];
 }
 
+Block* CachingAllocator::live_block(void* data) {
+  const auto found = live_blocks_.find(data);
+  return found == live_blocks_.end() ? nullptr : found->second;
+}
+
+CachingAllocator::CachingAllocator(int device, size_t capacity)
+    : device_(device),
+      capacity_(capacity),
+      peak_allocated_{figure(device, "peak_allocated")},
+      peak_reserved_{figure(device, "peak_reserved")} {
+  figure(device, "total") += capacity;
+}
+
+void CachingAllocator::count_segment(const Block* block, int sign, Watcher::Event event) {
+  if (!block->is_expandable) count(stats_.segment, block, sign);
+  count(stats_.reserved_bytes, block, sign * int64_t(block->bytes));
+  (sign > 0 ? stats_.num_device_alloc : stats_.num_device_free)++;
+#if TP_TORCH_SINCE(2, 13)
+  if (const PoolId id = block->list->pool->id; id != PoolId{}) {
+    StatArray& columns = stats_.reserved_bytes_by_private_pools[id];
+    count(columns, block, sign * int64_t(block->bytes));
+    if (!columns[0].current) stats_.reserved_bytes_by_private_pools.erase(id);
+  }
+#endif
+  peak_reserved_.see(stats_.reserved_bytes[0].current);
+  if (published) published[device_] = stats_.reserved_bytes[0].current;
+  if (watcher) watcher->on(event, *block, stats_);
+}
+
+bool CachingAllocator::has_room_for(size_t bytes) const {
+  const double allowed = std::min(capacity_ * fraction, double(capacity_) - context_bytes);
+  return stats_.reserved_bytes[0].current + bytes <= allowed + overdraft_;
+}
+
 bool CachingAllocator::SmallestFirst::operator()(const Block* a, const Block* b) const {
   return std::tie(a->stream, a->bytes, a->data) < std::tie(b->stream, b->bytes, b->data);
 }
@@ -120,6 +152,7 @@ void* CachingAllocator::allocate(size_t requested, Stream& stream, Purpose purpo
   TORCH_CHECK_WITH(OutOfMemoryError, requested < size_t{1} << 60, platform_name,
                    " out of memory. Tried to allocate more than 1EB memory.");
   const size_t bytes = block_size(requested + pads_blocks);
+  if (watcher) watcher->before_allocating();
   {
     Lock lock;
     if (!waiting_.empty()) finish_waiting(/*block_until_done=*/false);
@@ -131,33 +164,17 @@ void* CachingAllocator::allocate(size_t requested, Stream& stream, Purpose purpo
       count_split_change(block);
       block->requested = requested;
       block->state = State::kScratch;
-      live_blocks.emplace(block->data, block);
+      live_blocks_.emplace(block->data, block);
       if (purpose == Purpose::kTensor) count_as_allocated(block);
       return block->data;
     }
-    stats_.num_ooms++;
+    if (watcher) watcher->on(Watcher::kOom, {nullptr, bytes, &stream}, stats_);
   }
-  fail_out_of_memory(segment_size(bytes));
-}
-
-void CachingAllocator::allocate_at(char* data, size_t bytes, size_t requested) {
-  Lock lock;
-  finish_waiting(/*block_until_done=*/true);
-  const auto after = first_blocks_.upper_bound(data);
-  Block* block = after == first_blocks_.begin() ? nullptr : std::prev(after)->second;
-  while (block && block->data + block->bytes <= data) block = block->next;
-  TORCH_CHECK(block && block->state == State::kFree && data + bytes <= block->data + block->bytes,
-              "cannot restore a memory pool: one of its blocks is in use, or has been released");
-  unlist(block);
-  if (block->data < data) {
-    Block* before = std::exchange(block, cut(block, data - block->data));
-    list_as_free(before);
-  }
-  if (block->bytes > bytes) list_as_free(cut(block, bytes));
-  count_split_change(block);
-  block->requested = requested;
-  live_blocks.emplace(data, block);
-  count_as_allocated(block);
+  const size_t wanted = segment_size(bytes);
+  if (const auto explanation = explain_out_of_memory ? explain_out_of_memory(device_, wanted) : "")
+    fail_out_of_memory(wanted, *explanation);
+  Lock(), overdraft_ += wanted;
+  return allocate(requested, stream, purpose);
 }
 
 Block* CachingAllocator::obtain(size_t bytes, Stream& stream, Pool& pool, Purpose purpose) {
@@ -179,6 +196,7 @@ Block* CachingAllocator::obtain(size_t bytes, Stream& stream, Pool& pool, Purpos
 }
 
 Block* CachingAllocator::take_cached(FreeList& list, size_t bytes, Stream& stream) {
+  if (expansion && expansion->is_on()) return expansion->take(*this, list, bytes, stream, /*may_map=*/false);
   Block wanted{nullptr, bytes, &stream, &list};
   const auto found = list.blocks.lower_bound(&wanted);
   if (found == list.blocks.end() || (*found)->stream != &stream) return nullptr;
@@ -191,16 +209,16 @@ Block* CachingAllocator::take_cached(FreeList& list, size_t bytes, Stream& strea
 }
 
 Block* CachingAllocator::add_segment(FreeList& list, size_t wanted, Stream& stream) {
+  if (expansion && expansion->is_on()) return expansion->take(*this, list, wanted, stream, /*may_map=*/true);
   const size_t bytes = segment_size(wanted);
-  if (stats_.reserved_bytes[0].current + bytes > capacity_ * fraction) return nullptr;
+  if (!has_room_for(bytes)) return nullptr;
   discard_cached();
   auto* data = static_cast<char*>(driver().allocate(device_, bytes));
   if (!data) return nullptr;
-  all_segments[reinterpret_cast<uintptr_t>(data)].reset(new Segment{device_, data, bytes});
+  register_segment(device_, data, bytes);
   Block* block = first_blocks_[data] = new Block{data, bytes, &stream, &list};
-  count_segment(stats_, block, +1);
+  count_segment(block, +1, Watcher::kSegmentAlloc);
   if (bytes >= Config::max_split_size()) stats_.oversize_segments.increase(1);
-  stats_.num_device_alloc++;
   return block;
 }
 
@@ -214,14 +232,16 @@ void CachingAllocator::discard_cached() {
 
 void CachingAllocator::split(Block* block, size_t bytes) {
   const size_t spare = block->bytes - bytes;
-  const bool worthwhile =
-      block->list->small ? spare >= kBlockUnit : spare > kSmallLimit && bytes < Config::max_split_size();
+  const bool worthwhile = block->list->small || block->is_expandable
+                              ? spare >= kBlockUnit
+                              : spare > kSmallLimit && bytes < Config::max_split_size();
   if (worthwhile && block->list->pool->splits) list_as_free(cut(block, bytes));
 }
 
 Block* CachingAllocator::cut(Block* block, size_t bytes) {
   Block* rest = spare_block_ ? spare_block_.release() : new Block;
   *rest = {block->data + bytes, block->bytes - bytes, block->stream, block->list, block, block->next};
+  rest->is_expandable = block->is_expandable;
   if (block->next) block->next->previous = rest;
   block->next = rest;
   block->bytes = bytes;
@@ -235,14 +255,14 @@ void CachingAllocator::list_as_free(Block* block) {
   } else {
     block->list->blocks.insert(block);
   }
-  if (!block->is_split()) return;
+  if (!block->is_split() || block->is_expandable) return;
   split_change_.blocks++;
   split_change_.bytes += block->bytes;
 }
 
 void CachingAllocator::unlist(Block* block) {
   spare_node_ = block->list->blocks.extract(block);
-  if (!block->is_split()) return;
+  if (!block->is_split() || block->is_expandable) return;
   split_change_.blocks--;
   split_change_.bytes -= block->bytes;
 }
@@ -261,6 +281,8 @@ void CachingAllocator::count_as_allocated(Block* block) {
   if (checker)
     checker->on_allocate(block->data, block->requested, block->stream->slot,
                          block->list->pool != &shared_pool_);
+  peak_allocated_.see(stats_.allocated_bytes[0].current);
+  if (watcher) watcher->on(Watcher::kAlloc, *block, stats_);
   note_usage();
 }
 
@@ -284,10 +306,10 @@ bool CachingAllocator::record_stream(void* data, Stream& stream) {
 
 bool CachingAllocator::free(void* data) {
   Lock lock;
-  const auto found = live_blocks.find(data);
-  if (found == live_blocks.end()) return false;
+  const auto found = live_blocks_.find(data);
+  if (found == live_blocks_.end()) return false;
   Block* block = found->second;
-  live_blocks.erase(found);
+  live_blocks_.erase(found);
   if (!in_bad_fork()) allocator(block->stream->device()).release(block);
   return true;
 }
@@ -297,6 +319,7 @@ void CachingAllocator::release(Block* block) {
   count(stats_.allocation, stats_.allocated_bytes, block, -1);
   if (block->bytes >= Config::max_split_size()) stats_.oversize_allocations.decrease(1);
   if (checker) checker->on_free(block->data, block->other_streams);
+  if (watcher) watcher->on(Watcher::kFreeRequested, *block, stats_);
   note_usage();
   if (block->other_streams.empty()) {
     make_free(block);
@@ -312,6 +335,7 @@ void CachingAllocator::make_free(Block* block) {
   if (std::exchange(block->state, State::kFree) != State::kScratch) {
     count(stats_.active, stats_.active_bytes, block, -1);
     count(stats_.requested_bytes, block, -int64_t(block->requested));
+    if (watcher) watcher->on(Watcher::kFreeCompleted, *block, stats_);
   }
   const auto absorb_next = [this](Block* kept) {
     Block* gone = kept->next;
@@ -351,12 +375,12 @@ void CachingAllocator::finish_waiting(bool block_until_done) {
 }
 
 void CachingAllocator::release_segments(Pool& pool) {
+  if (expansion) expansion->unmap_free(*this, pool);
   for (FreeList* list : {&pool.small, &pool.large}) {
     std::erase_if(list->blocks, [&](Block* block) {
       if (block->is_split()) return false;
-      count_segment(stats_, block, -1);
+      count_segment(block, -1, Watcher::kSegmentFree);
       if (block->bytes >= Config::max_split_size()) stats_.oversize_segments.decrease(1);
-      stats_.num_device_free++;
       if (checker) checker->on_release(block->data, block->bytes);
       first_blocks_.erase(block->data);
       all_segments.erase(reinterpret_cast<uintptr_t>(block->data));
@@ -444,8 +468,8 @@ void CachingAllocator::reset_totals() {
 std::pair<size_t, size_t> CachingAllocator::free_and_total() {
   check_not_in_bad_fork();
   Lock lock;
-  return {std::min<size_t>(capacity_ - stats_.reserved_bytes[0].current, driver().free_memory(device_)),
-          capacity_};
+  const size_t used = std::min(capacity_, stats_.reserved_bytes[0].current + context_bytes);
+  return {std::min(capacity_ - used, driver().free_memory(device_)), capacity_};
 }
 
 const Block* CachingAllocator::block_at(const Segment& segment, const void* address) const {
@@ -465,17 +489,19 @@ void CachingAllocator::note_usage() {
     trace::memory(device_, stats_.allocated_bytes[0].current, stats_.reserved_bytes[0].current);
 }
 
-void CachingAllocator::fail_out_of_memory(size_t bytes) {
+void CachingAllocator::fail_out_of_memory(size_t bytes, const std::string& explanation) {
+  Lock(), stats_.num_ooms++;
   const auto [free, total] = free_and_total();
   const MemoryStats now = stats();
   const size_t allocated = now.allocated_bytes[0].current, allowed = total * fraction;
   if (out_of_memory_observer) out_of_memory_observer(device_, bytes, allowed, free);
-  TORCH_CHECK_WITH(
-      OutOfMemoryError, false, platform_name, " out of memory. Tried to allocate ", format_size(bytes),
-      ". GPU ", device_, " has a total capacity of ", format_size(total), " of which ", format_size(free),
-      " is free. ", fraction < 1 ? format_size(allowed) + " allowed; " : "", "Of the allocated memory ",
-      format_size(allocated), " is allocated by PyTorch, and ",
-      format_size(now.reserved_bytes[0].current - allocated), " is reserved by PyTorch but unallocated.");
+  TORCH_CHECK_WITH(OutOfMemoryError, false, platform_name, " out of memory. Tried to allocate ",
+                   format_size(bytes), ". GPU ", device_, " has a total capacity of ", format_size(total),
+                   " of which ", format_size(free), " is free. ",
+                   fraction < 1 ? format_size(allowed) + " allowed; " : "", "Of the allocated memory ",
+                   format_size(allocated), " is allocated by PyTorch, and ",
+                   format_size(now.reserved_bytes[0].current - allocated),
+                   " is reserved by PyTorch but unallocated.", explanation);
 }
 
 }  // namespace tp

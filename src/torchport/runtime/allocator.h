@@ -6,6 +6,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <list>
+#include <optional>
 #include <set>
 
 #include "runtime/fence.h"
@@ -26,7 +27,8 @@ struct Segment {
   size_t bytes;
   ~Segment();
 };
-std::shared_ptr<Segment> segment_at(uintptr_t address);  // with the lock held; null if there is none
+void register_segment(int device, char* data, size_t bytes);  // with the lock held
+std::shared_ptr<Segment> segment_at(uintptr_t address);       // with the lock held; null if there is none
 
 // Note [Scratch blocks]
 // On a virtual GPU a CPU kernel takes its results from this allocator, and its temporaries too, as
@@ -38,6 +40,7 @@ class CachingAllocator {
  public:
   struct Block;
   struct Pool;
+  class Expander;
   using StreamFilter = std::function<bool(const Stream&)>;
 
   struct SmallestFirst {
@@ -54,7 +57,7 @@ class CachingAllocator {
     bool lends_when_full = false, splits = true;
     FreeList small{this, true}, large{this, false};
   };
-  enum class State { kFree, kScratch, kAllocated, kAwaitingStreams };
+  enum class State { kFree, kScratch, kAllocated, kAwaitingStreams, kUnmapped };
   struct Block {
     char* data;
     size_t bytes;
@@ -63,12 +66,27 @@ class CachingAllocator {
     Block *previous = nullptr, *next = nullptr;  // within its segment
     State state = State::kFree;
     size_t requested = 0;
-    bool discarded = false;
+    bool discarded = false, is_expandable = false;
     std::vector<Stream*> other_streams;
+    bool is_free() const { return state == State::kFree || state == State::kUnmapped; }
     bool is_split() const { return previous || next; }
   };
 
-  CachingAllocator(int device, size_t capacity) : device_(device), capacity_(capacity) {}
+  // The part `memory` has the one class that derives from each of these two.
+  struct Watcher {
+    enum Event { kAlloc, kFreeRequested, kFreeCompleted, kSegmentAlloc, kSegmentFree, kMap, kUnmap, kOom };
+    virtual void before_allocating() = 0;                          // may call Python: see Note [Locks]
+    virtual void on(Event, const Block&, const MemoryStats&) = 0;  // with the lock held
+  };
+  struct Expansion {  // see Note [Expandable segments]
+    virtual bool is_on() = 0;
+    virtual Block* take(CachingAllocator&, FreeList&, size_t bytes, Stream&, bool may_map) = 0;
+    virtual void unmap_free(CachingAllocator&, Pool&) = 0;
+  };
+  static Watcher* watcher;
+  static Expansion* expansion;
+
+  CachingAllocator(int device, size_t capacity);
 
   void* allocate(size_t bytes, Stream&, Purpose = Purpose::kTensor);
   void allocate_at(char* data, size_t bytes, size_t requested);  // a block as it once was; now free
@@ -91,6 +109,10 @@ class CachingAllocator {
   // Leaves a gap after every tensor, so that a kernel which overruns one does not land in the next.
   static bool pads_blocks;
   static size_t capacity_override;
+  static size_t context_bytes;  // of the capacity, what a real card's context would take
+  static int64_t* published;    // if not null, it gets each device's reserved bytes
+  // What to add to the error. With no answer there is no error, and the device grows past its size.
+  static std::optional<std::string> (*explain_out_of_memory)(int device, size_t wanted);
   static void (*out_of_memory_observer)(int device, size_t wanted, size_t allowed, size_t free);
 
   // With the lock held: the first block of each segment, by address.
@@ -113,6 +135,7 @@ class CachingAllocator {
     std::list<Fence> fences;  // none yet if it was freed during a capture
   };
 
+  static Block* live_block(void* data);
   Block* obtain(size_t bytes, Stream&, Pool&, Purpose);
   Block* take_cached(FreeList&, size_t bytes, Stream&);
   Block* add_segment(FreeList&, size_t bytes, Stream&);
@@ -128,11 +151,23 @@ class CachingAllocator {
   void start_waiting(Waiting&);
   void finish_waiting(bool block_until_done);
   void release_segments(Pool&);
-  [[noreturn]] void fail_out_of_memory(size_t bytes);
+  [[noreturn]] void fail_out_of_memory(size_t bytes, const std::string& explanation);
+  bool has_room_for(size_t bytes) const;
+  void count_segment(const Block*, int sign, Watcher::Event);
   void note_usage();
 
+  static ska::flat_hash_map<void*, Block*>& live_blocks_;
   const int device_;
   const size_t capacity_;
+  size_t overdraft_ = 0;
+  // Of the whole run, whatever the program resets. A count only grows: see Note [The ledger].
+  struct Peak {
+    std::atomic<int64_t>& count;
+    int64_t bytes = 0;
+    void see(int64_t now) {
+      if (now > bytes) count += now - std::exchange(bytes, now);
+    }
+  } peak_allocated_, peak_reserved_;
   Pool shared_pool_;
   std::map<PoolId, Pool> private_pools_;
   std::vector<Route> routes_;

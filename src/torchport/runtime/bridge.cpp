@@ -134,7 +134,7 @@ void submit_work(void* handle, const Work& given) {
   if (work->is_kernel || stream.device() == current_device()) check_choice_of_stream(stream, *work);
   const auto run = [work](Queue queue) {
     driver().make_current(queue.device);
-    work->run(work->state, queue.handle);
+    if (!skips_work || !skips_work(accesses_of(*work))) work->run(work->state, queue.handle);
     extension_launches += work->is_kernel;
   };
   in_turn(stream, [&] {
@@ -150,7 +150,7 @@ Block block_around(const void* address) {
   Lock lock;
   if (const auto segment = segment_at(reinterpret_cast<uintptr_t>(address))) {
     const auto* block = allocator(segment->device).block_at(*segment, address);
-    const bool is_free = block->state == CachingAllocator::State::kFree;
+    const bool is_free = block->is_free();
     return {is_free ? Block::kFree : Block::kAllocated, segment->device, block->data,
             is_free ? block->bytes : block->requested, block->bytes};
   }

@@ -6,6 +6,7 @@ namespace tp {
 
 std::atomic<int64_t>& device_calls = ledger::counter("device");
 Checker* checker = nullptr;
+bool (*skips_work)(const Accesses&) = nullptr;
 Site (*current_site)() = [] { return Site{}; };
 
 void note_launch(Stream& stream, const char* op, Site site, const Accesses& accesses, const trace::Span& span,

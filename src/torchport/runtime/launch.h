@@ -13,6 +13,9 @@ using Replay = std::function<void(Queue)>;
 
 extern std::atomic<int64_t>& device_calls;
 
+// For a kernel whose code is not ours. Null outside a dry run: see Note [Skipping].
+extern bool (*skips_work)(const Accesses&);
+
 // If not, nobody needs to know what a launch touches.
 inline bool is_watched(const Stream& stream) { return checker || trace::enabled || stream.capture; }
 

@@ -80,9 +80,12 @@ std::atomic<int64_t>& counter(const std::string& name) {
 std::map<std::string, int64_t> counts() {
   Lock lock;
   std::map<std::string, int64_t> all;
-  for (const auto& [name, offset] : book().offsets) all[name] = book().count_at(offset);
+  for (const auto& [name, offset] : book().offsets)
+    if (!name.starts_with("wait ")) all[name] = book().count_at(offset);
   return all;
 }
+
+bool has_room() { return book().counters_size < Page::kCounterBytes / 2; }
 
 void append_to_trace(std::string_view record) {
   Page& page = *book().page;

@@ -13,7 +13,8 @@ namespace tp::ledger {
 // A count only grows, so the collector finds all of it whenever the process ends.
 // Hold the lock, unless the library is still being loaded.
 std::atomic<int64_t>& counter(const std::string& name);
-std::map<std::string, int64_t> counts();
+std::map<std::string, int64_t> counts();  // but for the waits, whose names need not be UTF-8
+bool has_room();                          // for counters that may be many
 
 // Hold the lock. When there is no room, this waits until the collector has made some.
 void append_to_trace(std::string_view record);

@@ -9,6 +9,7 @@
 namespace tp::trace {
 
 std::atomic<bool> enabled = false;
+bool counts_waits = false;
 
 namespace {
 
@@ -62,7 +63,13 @@ void launch(const Span& span, const Stream& stream, const char* op, Site site) {
 }
 
 void host_wait(const Span& span, const char* caller, int slot) {
-  if (enabled) add({"host", caller, slot, span.start, now() - span.start, current_site()}, false);
+  if (!enabled && !counts_waits) return;
+  const Site site = current_site();
+  if (enabled) add({"host", caller, slot, span.start, now() - span.start, site}, false);
+  if (!counts_waits) return;
+  Lock lock;  // as report/memory.py reads it
+  if (!ledger::has_room()) return void(ledger::counter(c10::str("wait ", caller, "\n0\n"))++);
+  ledger::counter(c10::str("wait ", caller, "\n", site.line, "\n", file_names[site.file]))++;
 }
 
 int64_t record(const Stream& stream) {
@@ -88,7 +95,6 @@ void finding(const std::string& json, int slot) {
 }
 
 void name_file(int index, const std::string& name) {
-  if (!enabled) return;
   Lock lock;
   file_names[index] = name;
 }

@@ -10,6 +10,7 @@
 namespace tp::trace {
 
 extern std::atomic<bool> enabled;
+extern bool counts_waits;  // by line, in the ledger, with or without a trace
 
 int64_t now();  // nanoseconds on a clock that all processes share
 

@@ -1,6 +1,7 @@
 """Choosing a driver, and switching it on in this process."""
 
 import dataclasses
+import functools
 import importlib
 import os
 import sys
@@ -9,9 +10,11 @@ import traceback
 from torchport import drivers, profiles
 from torchport.drivers import cuda, opencl
 from torchport.drivers.hip import gpus as amd_gpus
+from torchport.drivers.host import nvidia_smi
 from torchport.errors import TorchportError, say
 from torchport.findings import Finding
 from torchport.report.recorder import Recorder
+from torchport.report.sparing import ending
 from torchport.session import startup
 from torchport.settings import Settings
 
@@ -37,7 +40,15 @@ def activate(asked: Settings) -> Settings:
     recorder = Recorder(settings)
     if settings.driver != "native":
         _install(settings, recorder)
-    if asked.driver == "auto" and drivers.is_virtual(settings):
+    if settings.driver in ("native", "overlay"):
+        recorder.before_finishing.append(
+            functools.partial(_describe_pytorchs_memory, settings.face, recorder)
+        )
+    if drivers.is_virtual(settings):
+        nvidia_smi.put_on_path(settings)
+    if settings.dry_run and settings.collectors:
+        ending.guard(settings.collectors)
+    if asked.driver == "auto" and not settings.dry_run and drivers.is_virtual(settings):
         say(_announcement(settings))
     recorder.finish_at_exit()
     active = settings
@@ -75,6 +86,18 @@ def _install(settings: Settings, recorder: Recorder) -> None:
             from torchport.face import install
 
             install.install(build, driver, settings, recorder)
+
+
+def _describe_pytorchs_memory(face: str, recorder: Recorder) -> None:
+    """Its own allocator knows the peaks only since the program last reset them."""
+    module = getattr(sys.modules["torch"], face)
+    for device in range(module.device_count()) if module.is_initialized() else ():
+        peaks = {
+            f"peak_{name}": getattr(module, f"max_memory_{name}")(device)
+            for name in ("allocated", "reserved")
+        }
+        card = module.get_device_properties(device)
+        recorder.describe_memory(device, peaks | {"name": card.name, "total": card.total_memory})
 
 
 def activate_inherited(encoded: str) -> None:

@@ -5,21 +5,25 @@ import dataclasses
 import os
 import sys
 from collections.abc import Generator, Iterator
+from typing import NoReturn
 
 import pytest
 
 from torchport import drivers, profiles
 from torchport.errors import TorchportError, say
 from torchport.findings import Finding
-from torchport.report import recorder
+from torchport.report import answer, recorder
 from torchport.report.channel import Json
+from torchport.report.outputs import Destination, save_page
+from torchport.report.sparing import ending
 from torchport.report.tally import Place, Tally, place, plural
-from torchport.session import activation, startup
+from torchport.session import activation, answering, startup
 from torchport.session.inbox import Inbox
 from torchport.session.options import silencing
 from torchport.settings import Settings, make_dump_folder, parse_size
 
 _NAMED_FALLBACKS = 10
+_SETTINGS = "driver profile devices memory warp discrete simulate check dump_kernels dry_run steps world html"
 _Wrapper = Generator[None, None, None]
 
 
@@ -36,12 +40,14 @@ def start(config: pytest.Config) -> None:
     options = config.known_args_namespace
     given = {
         name: value
-        for name in "driver profile devices memory warp discrete simulate check dump_kernels".split()
+        for name in _SETTINGS.split()
         if (value := getattr(options, f"torchport_{name}")) is not None and value is not False
     }
     if given.get("driver") == "auto":
         del given["driver"]
     with _as_usage_errors():
+        page = Destination(given["html"], "--torchport-html") if "html" in given else None
+        given |= {"html": True} if page else {}
         if "memory" in given:
             given["memory"] = parse_size(given["memory"])
         if "dump_kernels" in given:
@@ -58,12 +64,12 @@ def start(config: pytest.Config) -> None:
         settings = dataclasses.replace(inherited, **given)
         if settings.driver not in ("auto", "native"):
             drivers.open_driver(settings)
-        config.pluginmanager.register(Session(config, settings), "torchport-session")
+        config.pluginmanager.register(Session(config, settings, page), "torchport-session")
 
 
 class Session:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._asked = dataclasses.replace(settings, collectors=())
+    def __init__(self, config: pytest.Config, settings: Settings, page: Destination | None) -> None:
+        self._asked, self._page = dataclasses.replace(settings, collectors=()), page
         self._inbox = Inbox()
         self._collectors = *settings.collectors, self._inbox.address
         self._found_in_phase: list[Finding] = []
@@ -72,6 +78,9 @@ class Session:
         self._config = config
         config.add_cleanup(self._close)
         recorder.before_hard_exit(self._cut_short)
+        if settings.dry_run:
+            answering.begin_dry_run(dataclasses.replace(settings, collectors=self._collectors))
+            ending.instead = self._end_test
         if "torch" in sys.modules:  # by another plugin
             self._activate()
         else:
@@ -87,7 +96,11 @@ class Session:
         activation.recorder.add_collector(self._inbox.address)
         self._pass_on(self._settings)
 
+    def _end_test(self, why: str) -> NoReturn:
+        pytest.skip(f"the dry run ended it {why}", allow_module_level=True)
+
     def _close(self) -> None:
+        ending.stop_guarding()
         self._inbox.close()
 
     def _cut_short(self, status: int) -> int:
@@ -175,10 +188,24 @@ class Session:
         for finding in getattr(report, "torchport_findings", ()):
             self._tests_by_finding.setdefault(place(finding), []).append(report.nodeid)
 
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtestloop")
+    def pytest_stop_guarding(self) -> Generator[None, object, object]:
+        """Before other plugins write their reports."""
+        try:
+            return (yield)
+        finally:
+            ending.stop_guarding()
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         assert activation.recorder
         activation.recorder.finish(quietly=True)
+        ending.stop_guarding()
         self._tally = tally = self._inbox.close()
+        self._report = tally.report(self._settings.driver, self._settings.dry_run)
+        if self._page and not hasattr(self._config, "workerinput"):  # xdist's workers tell their controller
+            save_page(self._report, self._page)
+        if self._report["memory"].get("fits") is False:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         outside_tests = (found for at, found in tally.findings.items() if at not in self._tests_by_finding)
         if self._is_incomplete(tally) or any(finding["severity"] == "error" for finding in outside_tests):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
@@ -186,8 +213,9 @@ class Session:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if tally := self._tally:
             terminalreporter.section("torchport")
-            calls = self._describe_calls(tally.report(self._settings.driver))
-            for line in (*calls, *self._describe_findings(tally), *tally.faults()):
+            calls = self._describe_calls(self._report)
+            fit = answer.of_dry_run(self._report) if self._settings.dry_run else ()
+            for line in (*calls, *self._describe_findings(tally), *fit, *tally.faults()):
                 terminalreporter.line(line)
 
     def _describe_calls(self, gathered: Json) -> Iterator[str]:

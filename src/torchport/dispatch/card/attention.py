@@ -59,7 +59,7 @@ def install(profile: Profile) -> None:
             each.is_nested or each.dim() != 4 or not each.numel() for each in (query, call.key, call.value)
         ):
             return
-        backend = _choose(call, profile)
+        backend = choose(call, profile)
         if backend is None:
             raise RuntimeError("No available kernel. Aborting execution.")
         if type(query) is not torch.Tensor:  # a tracer's, which launches nothing
@@ -82,7 +82,7 @@ def install(profile: Profile) -> None:
     Rule(refuse).define("aten::_fused_sdp_choice")
 
 
-def _choose(call: Call, profile: Profile) -> SDPBackend | None:
+def choose(call: Call, profile: Profile, without: SDPBackend | None = None) -> SDPBackend | None:
     switches: Any = torch.backends.cuda
     is_on = {
         SDPBackend.FLASH_ATTENTION: switches.flash_sdp_enabled(),
@@ -98,8 +98,10 @@ def _choose(call: Call, profile: Profile) -> SDPBackend | None:
     if order[: len(is_on)] == list(is_on) and _prefers_cudnn(profile):  # nobody has chosen an order
         order.insert(0, SDPBackend.CUDNN_ATTENTION)
     for backend in order:
-        if is_on.get(backend) and (
-            backend == SDPBackend.MATH or (can_fuse and takes(backend, call, profile))
+        if (
+            backend != without
+            and is_on.get(backend)
+            and (backend == SDPBackend.MATH or (can_fuse and takes(backend, call, profile)))
         ):
             return backend
     return None

@@ -30,8 +30,12 @@ class Call:
     """Its arguments are its attributes, by their names in the schema."""
 
     def __init__(self, op: Any, given: tuple[Any, ...], options: dict[str, Any]) -> None:
-        self._op = op
+        self.op, self.options = op, options
         self.arguments = _defaults(op) | dict(zip(_defaults(op), given, strict=False)) | options
+
+    @classmethod
+    def of(cls, op: str, given: tuple[Any, ...], options: dict[str, Any]) -> "Call":
+        return cls(overload_named(op), given, options)
 
     def __getattr__(self, name: str) -> Any:
         return self.arguments[name]
@@ -42,7 +46,7 @@ class Call:
 
     def run(self, /, **changes: object) -> Any:
         """By the routes after the rule."""
-        return self._op._op_dk(torch._C.DispatchKey.CUDA, **self.arguments | changes)
+        return self.op._op_dk(torch._C.DispatchKey.CUDA, **self.arguments | changes)
 
 
 Function = Callable[[Call], Any]
@@ -56,7 +60,7 @@ class Rule(NamedTuple):
         """Answers the name of an operator that native code can call."""
 
         def apply(*given: object, **options: object) -> Any:
-            if (result := self.function(Call(_overload(op), given, options))) is None:
+            if (result := self.function(Call.of(op, given, options))) is None:
                 raise Decline("the card takes the call as it is")
             return result
 
@@ -86,9 +90,10 @@ def _both(first: Rule, second: Rule) -> Rule:
 
 
 @functools.cache
-def _overload(op: str) -> Any:
-    name, _, overload = op.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, name), overload or "default")
+def overload_named(op: str) -> Any:
+    library, _, rest = op.partition("::")
+    name, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, library), name), overload or "default")
 
 
 @functools.cache

@@ -69,13 +69,13 @@ def define_like(
         arguments += ", Generator? generator=None"
     results = [f"{result.type}?" for result in schema.returns]
 
-    def kernel(*given: object, **options: object) -> tuple[Any, ...]:
+    def kernel(*given: object, **options: object) -> tuple[Any, ...] | str | None:
         try:
             returned = function(*given, **options)
         except Decline as decline:
-            return *[None] * len(results), str(decline)
-        return *(returned if len(results) > 1 else [returned]), None
+            return (*[None] * len(results), str(decline)) if results else str(decline)
+        return (*(returned if len(results) > 1 else [returned]), None) if results else None
 
-    _library().define(f"{name}({arguments}) -> ({', '.join(results)}, str?)")
+    _library().define(f"{name}({arguments}) -> ({', '.join([*results, 'str?'])})")
     _library().impl(name, kernel, "CPU")
     return f"torchport::{name}"

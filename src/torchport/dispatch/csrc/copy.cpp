@@ -37,10 +37,12 @@ at::Tensor without_gaps(const at::Tensor& tensor) {
 // `kept` is pinned memory that a graph must not lose.
 void copy_bytes(Stream& stream, const at::Tensor& to, const at::Tensor& from, const char* op,
                 std::shared_ptr<void> kept = {}) {
+  const size_t bytes = dry_run && dry_run->skips_copy(to, from) ? 0 : to.nbytes();
   launch(
       stream, op, [&] { return Accesses{reading(from), writing(to)}; },
-      [to = to.mutable_data_ptr(), from = from.const_data_ptr(), bytes = to.nbytes(),
-       kept = std::move(kept)](Queue queue) { driver().copy(queue, to, from, bytes); });
+      [to = to.mutable_data_ptr(), from = from.const_data_ptr(), bytes, kept = std::move(kept)](Queue queue) {
+        driver().copy(queue, to, from, bytes);
+      });
 }
 
 void copy_within_device(const at::Tensor& to, const at::Tensor& from) {

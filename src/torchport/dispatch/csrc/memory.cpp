@@ -18,9 +18,10 @@ namespace {
 void free_block(void* data) { CachingAllocator::free(data); }
 
 void copy_storage_bytes(int device, void* to, const void* from, size_t bytes) {
+  const Accesses accesses{{Region(from, bytes), false}, {Region(to, bytes), true}};
+  if (skips_work && skips_work(accesses)) bytes = 0;
   launch(
-      current_stream(device), "copy of a storage",
-      [&] { return Accesses{{Region(from, bytes), false}, {Region(to, bytes), true}}; },
+      current_stream(device), "copy of a storage", [&] { return accesses; },
       [=](Queue queue) { driver().copy(queue, to, from, bytes); });
 }
 

@@ -14,6 +14,7 @@
 namespace tp {
 
 CallChecker* call_checker = nullptr;
+DryRun* dry_run = nullptr;
 
 namespace {
 
@@ -287,6 +288,10 @@ void Operator::run_cpu_kernel(c10::Stack& stack, Stream& stream, Pass pass,
                               c10::ArrayRef<IValue> replay_into) {
   const bool rehearses = pass == Pass::kRehearsalOnZeros || pass == Pass::kRehearsalOnOnes;
   const c10::impl::ExcludeDispatchKeyGuard hidden(kHiddenFromKernels);
+  if (dry_run && dry_run->takes(handle_, stack, arguments_.size(), stream, rehearses,
+                                pass == Pass::kReplay ? std::optional(replay_into) : std::nullopt,
+                                [&] { run_cpu_kernel(stack, stream, pass, replay_into); }))
+    return;
   Proxies proxies(stream, rehearses               ? Proxies::kBlank
                           : pass == Pass::kStaged ? Proxies::kCopied
                                                   : Proxies::kShared);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
 
 #include "dispatch/csrc/dtype_rules.h"
 #include "dispatch/csrc/memory.h"
@@ -56,6 +57,16 @@ struct CallChecker {
   virtual void before_read(const char* op, const at::Tensor&) = 0;
 };
 extern CallChecker* call_checker;
+
+// See Note [Skipping]. A part has the one that there is.
+struct DryRun {
+  // Does the work of a CPU kernel or leaves it to `compute`. False if `compute` has made this call.
+  virtual bool takes(const c10::OperatorHandle&, c10::Stack&, size_t arguments, Stream&, bool rehearses,
+                     std::optional<c10::ArrayRef<c10::IValue>> replay_into,
+                     c10::function_ref<void()> compute) = 0;
+  virtual bool skips_copy(const at::Tensor& to, const at::Tensor& from) = 0;  // of bytes that correspond
+};
+extern DryRun* dry_run;
 
 class Operator {
  public:

@@ -7,6 +7,7 @@ from torchport import profiles
 from torchport.drivers import platforms
 from torchport.drivers.base import Driver, Kernel, Properties
 from torchport.drivers.capabilities import Capabilities
+from torchport.drivers.host import usage
 from torchport.drivers.host.tuning import for_profile
 from torchport.drivers.tuning import Tuning
 from torchport.drivers.visibility import select
@@ -38,6 +39,9 @@ class HostDriver(Driver):
             "memory": str(self._settings.memory or self._profile.properties["total_memory"]),
             "discrete": str(int(self._settings.discrete)),
         }
+
+    def publish_usage(self) -> int:
+        return usage.publish(self._visible())
 
     def count_devices(self) -> int:
         return len(self._visible())

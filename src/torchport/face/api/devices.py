@@ -11,7 +11,7 @@ import torch
 from torchport.dispatch import naming, releases
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
-from torchport.face.api import xpu
+from torchport.face.api import memory, xpu
 from torchport.face.features import Feature, provide_each_device_call
 from torchport.face.patching import add, do_nothing, provide, provide_device_calls, replace, unsupported
 
@@ -58,6 +58,7 @@ def install(native: Native, driver: Driver, memory_limit: int | None) -> None:
             platform = driver.platform.name if module is torch.cuda else "XPU"
             raise RuntimeError(f"No {platform} GPUs are available")
         native.initialize()
+        memory.initialize(driver)
         replace(module, default_generators=tuple(map(native.default_generator, range(count()))))
 
     @functools.cache

@@ -1,6 +1,6 @@
 """The memory module of torch.cuda and torch.xpu: statistics, snapshots and limits."""
 
-import threading
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +8,17 @@ import torch
 
 from torchport.dispatch import naming, releases
 from torchport.dispatch.shim import Native
-from torchport.face.features import provide_each, provide_each_device_call
-from torchport.face.patching import do_nothing, unsupported
+from torchport.drivers.base import Driver
+from torchport.face import holdings
+from torchport.face.api import memory_history
+from torchport.face.features import Feature, provide_each, provide_each_device_call
+from torchport.face.patching import do_nothing, unsupported, wrap
 
 PoolId = tuple[int, int]
 SHARED_POOL = (0, 0)
 _native: Native = None
 _out_of_memory_observers: list[Callable[..., object]] = []
-_history = threading.local()
+_expands = False
 _refuse_allocator = unsupported("pluggable allocators")
 
 
@@ -23,29 +26,43 @@ def _snapshot(selection: tuple[int, ...] | None = None) -> dict[str, Any]:
     wanted = selection[:2] if selection and selection[:2] != SHARED_POOL else None
     module = naming.device_module()
     devices = range(module.device_count() if module.is_initialized() else 0)
-    segments = [
-        _describe_segment(device, *segment)
-        for device in devices
-        for segment in _native.segments(device)
-        if wanted in (None, segment[1])
-    ]
+    history = memory_history.Reader()
+    segments = []
+    for device in devices:
+        frames = history.frames_by_address(device)
+        for stream, pool, is_small, rows in _native.segments(device):
+            blocks = [
+                {
+                    "address": at,
+                    "size": size,
+                    "requested_size": requested,
+                    "state": state,
+                    "frames": frames.get(at, []),
+                }
+                for at, size, requested, state in rows
+            ]
+            # See Note [Expandable segments]. Each run of mapped blocks is shown as a segment.
+            runs = itertools.groupby(blocks, lambda block: block["state"] == "unmapped")
+            segments += [
+                _describe_segment(
+                    device, stream, pool, is_small, list(run), blocks[-1]["state"] == "unmapped"
+                )
+                for is_unmapped, run in runs
+                if not is_unmapped and wanted in (None, pool)
+            ]
     return {
         "segments": segments,
-        "device_traces": [[] for _ in devices],
+        "device_traces": [history.trace(device) for device in devices],
         "host_segments": [],
         "host_traces": [],
-        "allocator_settings": {},
+        "allocator_settings": {"expandable_segments": _expands and _native.wants_expansion()},
         "external_annotations": [],
     }
 
 
 def _describe_segment(
-    device: int, stream: int, pool: PoolId, is_small: bool, rows: list[tuple[int, int, int, str]]
+    device: int, stream: int, pool: PoolId, is_small: bool, blocks: list[dict[str, Any]], is_expandable: bool
 ) -> dict[str, Any]:
-    blocks: list[dict[str, Any]] = [
-        {"address": address, "size": size, "requested_size": requested, "state": state, "frames": []}
-        for address, size, requested, state in rows
-    ]
     active = [block for block in blocks if block["state"] != "inactive"]
     return {
         "device": device,
@@ -57,7 +74,7 @@ def _describe_segment(
         "stream": stream,
         "segment_type": "small" if is_small else "large",
         "segment_pool_id": pool,
-        "is_expandable": False,
+        "is_expandable": is_expandable,
         "frames": [],
         "blocks": blocks,
     }
@@ -68,18 +85,34 @@ def _attach_out_of_memory_observer(observer: Callable[..., object]) -> None:
     _native.observe_out_of_memory(lambda *figures: [each(*figures) for each in _out_of_memory_observers])
 
 
-def _record_history(enabled: object, *options: object) -> None:
-    if enabled:
-        unsupported("recording the allocator's history", "`torchport run --trace` shows memory over time.")()
+def initialize(driver: Driver) -> None:
+    """At the first use of a device, as programs set the allocator's variable after their imports."""
+    _native.publish_memory(driver.publish_usage())
+    _expand_if_asked(driver)
+
+
+def _expand_if_asked(driver: Driver) -> None:
+    global _expands
+    if not _expands and driver.capabilities.is_virtual and _native.wants_expansion():
+        holdings.part().allow_expansion()
+        _expands = True
+
+
+def _follow_allocator_settings(driver: Driver) -> None:
+    @wrap(torch._C, "_accelerator_setAllocatorSettings")
+    def change(original: Callable[[str], None], text: str) -> None:
+        original(text)
+        _expand_if_asked(driver)
 
 
 def _empty_cache() -> None:
     _native.empty_cache(SHARED_POOL)
 
 
-def install(native: Native) -> None:
+def install(native: Native, driver: Driver) -> None:
     global _native
     _native = native
+    Feature("changes of the allocator's settings").install(_follow_allocator_settings, driver)
     provide_each_device_call(
         memoryStats=native.memory_stats,
         memorySnapshot=_snapshot,
@@ -88,11 +121,13 @@ def install(native: Native) -> None:
         emptyCache=_empty_cache,
         getMemoryFraction=native.memory_fraction,
         setMemoryFraction=native.set_memory_fraction,
-        isHistoryEnabled=lambda: False,
+        isHistoryEnabled=lambda: memory_history.is_enabled,
         customAllocator=_refuse_allocator,
     )
     if naming.device_type() == "xpu":
-        provide_each_device_call(getMemoryInfo=native.free_and_total, recordMemoryHistory=_record_history)
+        provide_each_device_call(
+            getMemoryInfo=native.free_and_total, recordMemoryHistory=memory_history.record
+        )
         return
     provide_each_device_call(
         getAllocatorBackend=lambda: "native",
@@ -100,10 +135,10 @@ def install(native: Native) -> None:
         cudaCachingAllocator_raw_delete=native.free,
         cudaCachingAllocator_enable=native.set_caching,
         attach_out_of_memory_observer=_attach_out_of_memory_observer,
-        record_memory_history=_record_history,
-        record_memory_history_legacy=_record_history,
-        setMemoryMetadata=lambda text: setattr(_history, "metadata", text),
-        getMemoryMetadata=lambda: getattr(_history, "metadata", ""),
+        record_memory_history=memory_history.record,
+        record_memory_history_legacy=memory_history.record_as_of_old,
+        setMemoryMetadata=lambda text: setattr(memory_history.metadata, "text", text),
+        getMemoryMetadata=lambda: getattr(memory_history.metadata, "text", ""),
         clearCublasWorkspaces=do_nothing,  # the driver's are outside this allocator
         hostMemoryStats=native.pinned_stats,
         resetPeakHostMemoryStats=native.reset_pinned_peaks,

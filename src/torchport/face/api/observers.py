@@ -65,6 +65,8 @@ def install(native: Native, settings: Settings, recorder: Recorder) -> Locator:
     native.locate_with(locator.classify)
     if settings.trace:
         native.start_tracing()
+    if settings.counts_waits or settings.html or settings.dry_run:
+        native.count_waits()
     if settings.check:
         checker = shim.part("checker")
         checker.start_checking(receive, reads.roles)

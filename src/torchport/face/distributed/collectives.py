@@ -28,6 +28,9 @@ class _Batches(threading.local):
 
 
 _batches = _Batches()
+# A dry run sets these: see face/dry_run/world.py.
+in_a_dry_run: Callable[..., None] | None = None
+imagined_peers: type[Peers] | None = None
 
 
 class Call:
@@ -35,7 +38,8 @@ class Call:
 
     def __init__(self, name: str, links: Links, group: Any, timeout_ms: int, is_async: bool) -> None:
         self._name, self._links, self._group, self._is_async = f"c10d::{name}", links, group, is_async
-        self._peers = Peers(group._get_backend(torch.device(naming.device_type())), timeout_ms)
+        backend = group._get_backend(torch.device(naming.device_type()))
+        self._peers = (imagined_peers or Peers)(backend, timeout_ms)
         self._is_nccl = follows_nccl(group)
 
     def allreduce_(self, tensors: _Tensors, op: Any, sparse_indices: Tensor | None = None) -> Any:
@@ -153,7 +157,10 @@ class Call:
     def _run(self, outputs: _Tensors, inputs: _Tensors, action: Callable[[Transport], None]) -> Any:
         stream = self._stream([*outputs, *inputs])
         with self._transport(stream, range(self._peers.size)) as transport:
-            action(transport)
+            if in_a_dry_run:
+                in_a_dry_run(self._name, self._peers, outputs, inputs, lambda: action(transport))
+            else:
+                action(transport)
         if not self._is_async:
             naming.device_module().current_stream(stream.device).wait_stream(stream)
         return work.finished(stream, list(outputs or inputs))
@@ -301,7 +308,7 @@ def _kernel(part: Callable[[], Native], links: Links, name: str) -> Callable[...
         given: dict[str, Any] = dict(zip(names, (*arguments, *defaults[len(arguments) :]), strict=True))
         group = dist.ProcessGroup.unbox(given.pop("process_group"))
         backend = group._get_backend(torch.device(naming.device_type()))
-        if not isinstance(backend, dist.ProcessGroupGloo):  # such as "fake"
+        if not (imagined_peers or isinstance(backend, dist.ProcessGroupGloo)):  # such as "fake"
             return original(keys, *arguments)
         if "reduce_op" in given:
             given["reduce_op"] = part().unbox_reduction(given["reduce_op"])

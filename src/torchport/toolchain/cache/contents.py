@@ -41,7 +41,7 @@ _FILES = {
 }
 # Each with something that such a folder always has.
 _FOLDERS = {
-    Kind.TOOLKIT: (re.compile(rf"toolkit-{_DIGEST}"), "seal"),
+    Kind.TOOLKIT: (re.compile(rf"(?:toolkit|smi)-{_DIGEST}"), "seal"),
     Kind.RUNTIME: (re.compile(rf"rocm-{_DIGEST}"), "lib"),
     Kind.PACK: (re.compile(r"pack-(?:[0-9a-f]{40}|[0-9a-f]{64})"), ".git"),
 }

@@ -1,6 +1,8 @@
 // The device and pinned allocators, in the forms that torch.cuda.memory expects.
 #include "dispatch/csrc/memory.h"
 
+#include <c10/core/AllocatorConfig.h>
+
 #include "dispatch/csrc/bindings/bindings.h"
 #include "runtime/pinned.h"
 
@@ -10,7 +12,7 @@ namespace {
 using c10::CachingAllocator::Stat;
 using State = CachingAllocator::State;
 
-Callback notify_out_of_memory;
+Callback notify_out_of_memory, explain_out_of_memory;
 thread_local const char this_thread = 0;  // its address names the thread
 
 py::dict dict_of(std::initializer_list<std::pair<const char*, py::object>> items) {
@@ -78,6 +80,7 @@ std::vector<SegmentRow> list_segments(int device) {
     for (const auto* block = first; block; block = block->next) {
       const char* state = block->state == State::kAllocated         ? "active_allocated"
                           : block->state == State::kAwaitingStreams ? "active_pending_free"
+                          : block->state == State::kUnmapped        ? "unmapped"
                                                                     : "inactive";
       blocks.emplace_back(uintptr_t(block->data), block->bytes, block->requested, state);
     }
@@ -104,6 +107,14 @@ void observe_out_of_memory(py::object observer) {
   };
 }
 
+void explain_with(py::object explain) {
+  explain_out_of_memory.set(std::move(explain));
+  CachingAllocator::explain_out_of_memory = [](int device, size_t wanted) {
+    py::gil_scoped_acquire gil;
+    return explain_out_of_memory.handle(device, wanted).cast<std::optional<std::string>>();
+  };
+}
+
 }  // namespace
 
 void bind_memory(Module& module) {
@@ -120,6 +131,9 @@ void bind_memory(Module& module) {
   module.def("is_caching", [] { return CachingAllocator::caching; });
   module.def("set_caching", [](bool caching) { CachingAllocator::caching = caching; });
   module.def("observe_out_of_memory", observe_out_of_memory);
+  module.def("explain_out_of_memory", explain_with);
+  module.def("publish_memory", [](uintptr_t place) { CachingAllocator::published = (int64_t*)place; });
+  module.def("wants_expansion", c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments);
   module.def("allocate", [](size_t bytes, uintptr_t stream) {
     Stream& owner = stream_with_handle(current_device(), reinterpret_cast<void*>(stream));
     return bytes ? uintptr_t(allocator(owner.device()).allocate(bytes, owner)) : 0;

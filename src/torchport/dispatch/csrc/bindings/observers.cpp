@@ -57,6 +57,7 @@ void bind_observers(Module& module) {
     for (const auto& [file_name, answer] : std::exchange(known_files, {})) Py_DECREF(file_name);
   });
   module.def("start_tracing", [] { trace::enabled = true; });
+  module.def("count_waits", [] { trace::counts_waits = true; });
   module.def("trace_finding", trace::finding);
   module.def("name_file", trace::name_file);
   module.def("move_ledger", move_ledger);

@@ -37,7 +37,10 @@ void run_on_host(const char* name, Stream& stream, const std::vector<HostOperand
   std::vector<at::Tensor> on_cpu;
   if (driver().cpu_can_address()) {
     for (const HostOperand& operand : operands) on_cpu.push_back(over_same_bytes(operand.tensor));
-    return launch(stream, name, list_accesses, [on_cpu = std::move(on_cpu), work](Queue) { work(on_cpu); });
+    const Accesses skippable = skips_work ? list_accesses() : Accesses();
+    return launch(stream, name, list_accesses, [on_cpu = std::move(on_cpu), work, skippable](Queue) {
+      if (!skips_work || !skips_work(skippable)) work(on_cpu);
+    });
   }
   check_not_in_bad_fork();
   TORCH_CHECK(!stream.capture, "torchport: ", name,
@@ -102,7 +105,7 @@ void run_python(const std::string& name, py::object function, const std::string&
 py::object run_compiled(Arguments given) {
   TORCH_INTERNAL_ASSERT(given.size() >= 3);
   const Arguments arguments = given.subspan(3);
-  if (is_watched(current_stream(current_device()))) {
+  if (skips_work || is_watched(current_stream(current_device()))) {
     py::list listed;
     for (PyObject* argument : arguments) listed.append(py::handle(argument));
     run_python(py::cast<std::string>(given[0]), py::reinterpret_borrow<py::object>(given[1]),
@@ -123,7 +126,7 @@ std::tuple<uintptr_t, size_t, size_t> block_around(uintptr_t address) {
   Lock lock;
   if (const auto segment = segment_at(address)) {
     const auto* block = allocator(segment->device).block_at(*segment, pointer);
-    const bool is_free = block->state == CachingAllocator::State::kFree;
+    const bool is_free = block->is_free();
     return {reinterpret_cast<uintptr_t>(block->data), is_free ? 0 : block->requested, block->bytes};
   }
   const auto [data, bytes] = pinned::range_around(pointer);

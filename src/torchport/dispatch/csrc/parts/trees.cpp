@@ -1,6 +1,7 @@
 // Changing who owns a storage's memory, for Inductor's trees of graphs.
 #include "dispatch/csrc/bindings/bindings.h"
 #include "dispatch/csrc/memory.h"
+#include "runtime/restoring.cpp"
 
 namespace tp {
 namespace {

@@ -1,0 +1,67 @@
+"""Runs one unedited job for fit.py, and prints what it took: `fit_side.py plain|tracker|fake-tracker JOB`."""
+
+import contextlib
+import json
+import os
+import runpy
+import sys
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+
+def run(job):
+    sys.argv, sys.path[0] = [job], os.path.dirname(job)
+    torch.manual_seed(0)
+    runpy.run_path(job, run_name="__main__")
+
+
+def plain(job):
+    run(job)
+    free, total = torch.cuda.mem_get_info()
+    return {
+        "allocated": torch.cuda.max_memory_allocated(),
+        "reserved": torch.cuda.max_memory_reserved(),
+        "context": total - free - torch.cuda.memory_reserved(),
+        "gpu": torch.cuda.get_device_name(),
+    }
+
+
+def tracked(job, is_fake):
+    """PyTorch's MemTracker: on real tensors, its best case, or on fake ones, as it is used with no GPU."""
+    from torch._subclasses import FakeTensorMode
+    from torch.distributed._tools.mem_tracker import MemTracker
+
+    tracker, depth = MemTracker(), 0
+
+    # It refuses a second call of a model until its figures by module are dropped. The peak stays.
+    def enter(module, arguments):
+        nonlocal depth
+        if not depth and torch._C._current_graph_task_id() < 0 and not torch.is_grad_enabled():
+            tracker.reset_mod_stats()
+        depth += 1
+
+    def leave(module, arguments, result):
+        nonlocal depth
+        depth -= 1
+
+    backward = torch.Tensor.backward
+
+    def backward_and_reset(*arguments, **options):
+        backward(*arguments, **options)
+        tracker.reset_mod_stats()
+
+    torch.Tensor.backward = backward_and_reset
+    register_optimizer_step_post_hook(lambda *arguments: tracker.reset_mod_stats())
+    torch.nn.modules.module.register_module_forward_pre_hook(enter)
+    torch.nn.modules.module.register_module_forward_hook(leave, always_call=True)
+    with FakeTensorMode(allow_non_fake_inputs=True) if is_fake else contextlib.nullcontext(), tracker:
+        run(job)
+    peaks = tracker.get_tracker_snapshot("peak")
+    return {"allocated": max(each["Total"] for device, each in peaks.items() if device.type == "cuda")}
+
+
+if __name__ == "__main__":
+    side, path = sys.argv[1:]
+    result = plain(path) if side == "plain" else tracked(path, side == "fake-tracker")
+    print("\nRESULT", json.dumps(result | {"torch": torch.__version__}))
