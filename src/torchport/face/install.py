@@ -98,7 +98,9 @@ def _follow_memory(native: shim.Native, settings: Settings, recorder: Recorder, 
         shortage = dry_run.install(native, settings, recorder, followed)
 
     def explain(device: int, wanted: int) -> str | None:
-        goes_on = shortage and shortage.goes_on(device, wanted)
-        return None if goes_on else holdings.explain_out_of_memory(native, followed, device)
+        if shortage and shortage.goes_on(device, wanted):
+            return None
+        memory.notify_of_out_of_memory(device, wanted)
+        return holdings.explain_out_of_memory(native, followed, device)
 
     native.explain_out_of_memory(explain)

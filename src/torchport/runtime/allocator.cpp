@@ -74,7 +74,6 @@ int64_t* CachingAllocator::published = nullptr;
 CachingAllocator::Watcher* CachingAllocator::watcher = nullptr;
 CachingAllocator::Expansion* CachingAllocator::expansion = nullptr;
 std::optional<std::string> (*CachingAllocator::explain_out_of_memory)(int, size_t) = nullptr;
-void (*CachingAllocator::out_of_memory_observer)(int, size_t, size_t, size_t) = nullptr;
 
 PoolId new_pool_id(bool user_created) {
   static std::atomic<c10::CaptureId_t> last_of_graphs = 0, last_of_users = 0;
@@ -494,7 +493,6 @@ void CachingAllocator::fail_out_of_memory(size_t bytes, const std::string& expla
   const auto [free, total] = free_and_total();
   const MemoryStats now = stats();
   const size_t allocated = now.allocated_bytes[0].current, allowed = total * fraction;
-  if (out_of_memory_observer) out_of_memory_observer(device_, bytes, allowed, free);
   TORCH_CHECK_WITH(OutOfMemoryError, false, platform_name, " out of memory. Tried to allocate ",
                    format_size(bytes), ". GPU ", device_, " has a total capacity of ", format_size(total),
                    " of which ", format_size(free), " is free. ",

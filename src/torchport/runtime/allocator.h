@@ -113,7 +113,6 @@ class CachingAllocator {
   static int64_t* published;    // if not null, it gets each device's reserved bytes
   // What to add to the error. With no answer there is no error, and the device grows past its size.
   static std::optional<std::string> (*explain_out_of_memory)(int device, size_t wanted);
-  static void (*out_of_memory_observer)(int device, size_t wanted, size_t allowed, size_t free);
 
   // With the lock held: the first block of each segment, by address.
   std::vector<const Block*> segments() const;

@@ -80,9 +80,10 @@ def _describe_segment(
     }
 
 
-def _attach_out_of_memory_observer(observer: Callable[..., object]) -> None:
-    _out_of_memory_observers.append(observer)
-    _native.observe_out_of_memory(lambda *figures: [each(*figures) for each in _out_of_memory_observers])
+def notify_of_out_of_memory(device: int, wanted: int) -> None:
+    free, total = _native.free_and_total(device)
+    for observer in _out_of_memory_observers:
+        observer(device, wanted, int(total * _native.memory_fraction(device)), free)
 
 
 def initialize(driver: Driver) -> None:
@@ -134,7 +135,7 @@ def install(native: Native, driver: Driver) -> None:
         cudaCachingAllocator_raw_alloc=native.allocate,
         cudaCachingAllocator_raw_delete=native.free,
         cudaCachingAllocator_enable=native.set_caching,
-        attach_out_of_memory_observer=_attach_out_of_memory_observer,
+        attach_out_of_memory_observer=_out_of_memory_observers.append,
         record_memory_history=memory_history.record,
         record_memory_history_legacy=memory_history.record_as_of_old,
         setMemoryMetadata=lambda text: setattr(memory_history.metadata, "text", text),

@@ -12,7 +12,7 @@ namespace {
 using c10::CachingAllocator::Stat;
 using State = CachingAllocator::State;
 
-Callback notify_out_of_memory, explain_out_of_memory;
+Callback explain_out_of_memory;
 thread_local const char this_thread = 0;  // its address names the thread
 
 py::dict dict_of(std::initializer_list<std::pair<const char*, py::object>> items) {
@@ -99,14 +99,6 @@ void begin_routing(int device, PoolId pool, const std::string& scope) {
   });
 }
 
-void observe_out_of_memory(py::object observer) {
-  notify_out_of_memory.set(std::move(observer));
-  CachingAllocator::out_of_memory_observer = [](int device, size_t wanted, size_t allowed, size_t free) {
-    py::gil_scoped_acquire gil;
-    notify_out_of_memory.handle(device, wanted, allowed, free);
-  };
-}
-
 void explain_with(py::object explain) {
   explain_out_of_memory.set(std::move(explain));
   CachingAllocator::explain_out_of_memory = [](int device, size_t wanted) {
@@ -130,7 +122,6 @@ void bind_memory(Module& module) {
   module.def<MayWait>("empty_cache", [](PoolId pool) { device_memory()->emptyCache(pool); });
   module.def("is_caching", [] { return CachingAllocator::caching; });
   module.def("set_caching", [](bool caching) { CachingAllocator::caching = caching; });
-  module.def("observe_out_of_memory", observe_out_of_memory);
   module.def("explain_out_of_memory", explain_with);
   module.def("publish_memory", [](uintptr_t place) { CachingAllocator::published = (int64_t*)place; });
   module.def("wants_expansion", c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments);
