@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torchport import profiles
 from torchport.errors import TorchportError
 
-DRIVERS = ("auto", "native", "overlay", "host", "cuda", "hip", "opencl")
+DRIVERS = ("auto", "native", "overlay", "host", "cuda", "hip", "opencl", "borrow")
 SIMULATED = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 FACES = ("cuda", "xpu")
 MAX_DEVICES = 64
@@ -133,10 +133,10 @@ class Settings:
                 )
         for origin in self.ignore_origins:
             split_origin(origin)
-        if self.dump_kernels is not None and self.driver == "native":
+        if self.dump_kernels is not None and self.driver in ("native", "borrow"):
             raise TorchportError(
-                "--dump-kernels writes torchport's kernels, and the `native` driver runs only PyTorch's own. "
-                "Choose another with --driver."
+                f"--dump-kernels writes torchport's kernels, and the `{self.driver}` driver runs only "
+                "PyTorch's own. Choose another with --driver."
             )
 
     def _check_dry_run(self) -> None:

@@ -49,6 +49,9 @@ def beside_pytorch(overloads: Sequence[str], driver: str) -> str:
 
 
 def _steps(row: Routes, capabilities: Capabilities) -> Iterator[tuple[str, str]]:
+    if row.is_lent:
+        yield "borrowed", f"PyTorch's `{capabilities.lender}` kernel, if all of the call's tensors are on one GPU"
+        return
     if row.planned:
         libraries = (capabilities.libraries.get(routine) for routine in row.planned.routines[:1])
         for library in filter(None, libraries):
@@ -63,7 +66,7 @@ def _steps(row: Routes, capabilities: Capabilities) -> Iterator[tuple[str, str]]
         yield _LABELS[row.last], row.why
         return
     what = _place(row.cpu_composite.function) if row.cpu_composite else "PyTorch's CPU kernel"
-    if not capabilities.runs_kernels:
+    if capabilities.shares_memory:
         yield "CPU", f"{what}, on the device's own bytes. That is no fallback"
     else:
         why = row.why if row.always_takes_the_cpu else "the report has each call's reason"

@@ -90,7 +90,7 @@ def make_planner(
             driver.describe(device, native.driver_properties(device)),
             driver.capabilities,
         )
-        shares_memory = not capabilities.runs_kernels
+        shares_memory = capabilities.shares_memory
         tuning = driver.tuning(properties)
         # Times would say nothing there, or the trials would show among the program's own work.
         if capabilities.is_virtual or capabilities.is_simulated or settings.check or settings.trace:
@@ -149,7 +149,7 @@ def add(op: str, entry: Entry) -> None:
 
 
 def overloads_for(capabilities: Capabilities) -> dict[str, Overload]:
-    return _overloads_for(capabilities.runs_kernels)
+    return {} if capabilities.lender else _overloads_for(capabilities.runs_kernels)
 
 
 @functools.cache

@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     has_plans: bool
     uses_libraries: bool
     above_autograd: bool
+    is_lent: bool
     composite: str
     cpu_composite: str
     last: Last
@@ -88,7 +89,8 @@ class Router:
             return
         rule = None if layout else self._rules.get(op)
         # A wheel's own CUDA kernel must not stay reachable.
-        if row.last is Last.PARTS and not (rule or row.planned or row.composite or has_kernel(op, "CUDA")):
+        has_route = rule or row.planned or row.composite or row.is_lent
+        if row.last is Last.PARTS and not (has_route or has_kernel(op, "CUDA")):
             return
         if row.planned and row.planned.schema:
             planned.add(op, row.planned)
@@ -100,6 +102,7 @@ class Router:
             has_plans=bool(row.planned and self._uses_plans),
             uses_libraries=bool(row.planned and row.planned.routines),
             above_autograd=bool(row.composite and row.composite.above_autograd),
+            is_lent=row.is_lent,
             composite=composite if row.composite else "",
             cpu_composite=composite if row.cpu_composite else "",
             last=row.last,

@@ -56,10 +56,11 @@ class Routes(NamedTuple):
     planned: Entry | None = None
     composite: Composite | None = None
     cpu_composite: Composite | None = None  # in place of PyTorch's CPU kernel
+    is_lent: bool = False  # the lender's kernel comes first: see Note [Borrowing]
 
     @property
     def always_takes_the_cpu(self) -> bool:
-        return self.last is Last.CPU and not (self.planned or self.composite)
+        return self.last is Last.CPU and not (self.planned or self.composite or self.is_lent)
 
 
 Table = dict[tuple[str, str], Routes]  # by overload and layout, which is "" for dense tensors
@@ -88,6 +89,7 @@ _CPU_ONLY = Routes(
     Last.REFUSAL,
     "PyTorch has it for the CPU alone, so it fails on a real GPU too. Move the tensor with .cpu().",
 )
+_LENT = Routes(Last.REFUSAL, "its tensors are on several GPUs. Move them to one.", is_lent=True)
 _QUANTIZED = Routes(Last.REFUSAL, "the device has no quantized tensors. Keep this tensor on the CPU.")
 
 
@@ -105,16 +107,19 @@ def table(capabilities: Capabilities, face: str, collectives: Collection[str]) -
             continue  # another release of PyTorch has it
         if composite.gpu_only:
             rows[key] = _CPU._replace(why=composite.on_cpu or _CPU.why, cpu_composite=composite)
-        if not composite.on_cpu and (capabilities.runs_kernels or composite.on_shared_memory):
+        if not composite.on_cpu and _runs(composite, capabilities):
             rows[key] = rows[key]._replace(composite=composite)
     for op, overload in planned.overloads_for(capabilities).items():
         rows[op, ""] = rows[op, ""]._replace(planned=overload.entry)
+    if capabilities.lender:
+        rows |= {key: row._replace(is_lent=True) for key, row in rows.items() if _lends(*key, row, capabilities)}
     return rows
 
 
 def of_libraries(capabilities: Capabilities) -> Iterator[tuple[str, Routes]]:
     """The operators beyond ATen. A kernel that is written in Python calls ours anyway."""
-    for op in _registered_for(""):
+    lent = _registered_for("", capabilities.lender.upper()) if capabilities.lender else set()
+    for op in _registered_for("") | lent:
         if op.startswith("aten::"):
             continue
         dump = torch._C._dispatch_dump(op)
@@ -122,7 +127,9 @@ def of_libraries(capabilities: Capabilities) -> Iterator[tuple[str, Routes]]:
             continue
         present = dict(re.findall(r"^(CPU|CUDA): (.*)", dump, re.MULTILINE))
         is_named = op in ENTRIES or (op, "") in COMPOSITES
-        if is_named and "CPU" in present and ("CUDA" not in present or _COMPILED.match(present["CUDA"])):
+        if op in lent:
+            yield op, _LENT
+        elif is_named and "CPU" in present and ("CUDA" not in present or _COMPILED.match(present["CUDA"])):
             yield op, _of_named(op, capabilities)
         elif not _COMPILED.match(present.get("CUDA") or present["CPU"]):
             yield op, _LIBRARYS_OWN
@@ -192,11 +199,21 @@ def _of_named(op: str, capabilities: Capabilities) -> Routes:
     installed = str(torch._C._get_schema(name, overload))
     if any(ours and str(torch._C.parse_schema(op + ours.schema)) != installed for ours in (entry, composite)):
         return _OTHER_SCHEMA
-    runs_kernels = capabilities.runs_kernels
     return _CPU._replace(
-        planned=entry if entry and (runs_kernels or entry.on_shared_memory) else None,
-        composite=composite if composite and (runs_kernels or composite.on_shared_memory) else None,
+        planned=entry if entry and _runs(entry, capabilities) else None,
+        composite=composite if composite and _runs(composite, capabilities) else None,
     )
+
+
+def _runs(route: Entry | Composite, capabilities: Capabilities) -> bool:
+    return capabilities.runs_kernels or (route.on_shared_memory and capabilities.shares_memory)
+
+
+def _lends(op: str, layout: str, row: Routes, capabilities: Capabilities) -> bool:
+    if row in (_RUNTIME, _METADATA, _QUANTIZED) or not op.startswith("aten::"):
+        return False
+    is_whole = not layout and op.removeprefix("aten::") in traits.WHOLE_ON_CPU | traits.CHECKED_ON_CPU
+    return is_whole or bool(has_kernel(op, layout + capabilities.lender.upper()))
 
 
 def _of_dense(op: str) -> Routes:
@@ -222,12 +239,10 @@ def _of_layout(op: str, layout: str) -> Routes:
     return Routes(Last.CPU, f"there are no kernels for {describe_layout(layout)} tensors")
 
 
-def _registered_for(layout: str) -> set[str]:
-    """The operators with a CPU or a CUDA kernel for a layout. Collectives are left out."""
+def _registered_for(layout: str, keys: str = "CPU CUDA") -> set[str]:
+    """The operators with a kernel for a layout on one of these devices. Collectives are left out."""
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
-    return {
-        op for device in ("CPU", "CUDA") for op in registered(layout + device) if not op.startswith("c10d::")
-    }
+    return {op for key in keys.split() for op in registered(layout + key) if not op.startswith("c10d::")}
 
 
 def _short_name(op: str) -> str:

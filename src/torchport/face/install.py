@@ -3,10 +3,11 @@
 import torch
 
 from torchport.dispatch import card, naming, planned, shim
+from torchport.dispatch.borrowed import BorrowedDriver
 from torchport.dispatch.router import Router
 from torchport.drivers.base import Driver
 from torchport.errors import TorchportError
-from torchport.face import compile, distributed, holdings, patching, stale
+from torchport.face import borrowing, compile, distributed, holdings, patching, stale
 from torchport.face.api import (
     autograd,
     devices,
@@ -23,6 +24,7 @@ from torchport.face.api import (
     sharing,
     streams,
     test_library,
+    xpu,
 )
 from torchport.face.features import Feature
 from torchport.face.third_party import bitsandbytes, foreign, nvml, torchvision
@@ -50,32 +52,39 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     """What raises here stops the start. What is optional installs as a Feature."""
     is_cuda = settings.face == "cuda"
     profile = card.profile_in_force(settings, driver.capabilities)
+    borrowed = driver if isinstance(driver, BorrowedDriver) else None
+    if borrowed:
+        borrowed.begin()
     native.install(settings.face, driver.platform.name if is_cuda else "XPU")
     native.limit_memory(settings.memory or 0)
-    patching.refuse_other_cuda_calls()
+    patching.refuse_other_cuda_calls(keeps_the_wheels=bool(borrowed))
     devices.install(native, driver, settings.memory)
     streams.install(native)
     memory.install(native, driver)
     pools.install(native)
     recorder.share_ledger(native)
     locator = observers.install(native, settings, recorder)
-    graphs.install(native, driver, locator)
+    graphs.install(native, driver, locator, borrowing.graph_class(borrowed) if borrowed else graphs.GraphBase)
     planned.start(native, driver, settings)
     router = Router(
         native, driver.capabilities, card.rules_of(profile, settings.devices), not settings.dry_run
     )
     router.install(distributed.install(driver, recorder, settings.check))
+    if borrowed:
+        borrowing.install(borrowed)
+    elif not is_cuda:
+        xpu.hide_cuda()
     foreign.install(
         router, not driver.capabilities.runs_nvidia_binaries, driver.capabilities.runs_amd_binaries
     )
     if not driver.capabilities.runs_nvidia_binaries:
-        bitsandbytes.install(router, shares_memory=not driver.capabilities.runs_kernels)
+        bitsandbytes.install(router, shares_memory=driver.capabilities.shares_memory)
     extensions.install(native, driver, settings, recorder, locator)
     legacy.install(native)
     if is_cuda:
         libraries.install(driver)
         parallel.install()
-        sharing.install(native, cpu_can_address=not driver.capabilities.runs_kernels)
+        sharing.install(native, cpu_can_address=driver.capabilities.shares_memory)
         test_library.install(driver)
         jpeg = Feature("torchvision's JPEG operators", package="torchvision")
         jpeg.install_after_import("torchvision.io.image", lambda module: torchvision.install(router))
@@ -85,7 +94,10 @@ def _install(native: shim.Native, driver: Driver, settings: Settings, recorder: 
     profiling.install(driver)
     if is_cuda and driver.capabilities.is_virtual and driver.platform.has_nvml:
         Feature("pynvml", "pynvml:nvmlInit", package="pynvml").install_after_import("pynvml", nvml.install)
-    compile.install(native, driver, recorder, locator, settings.check)
+    if borrowed:
+        compile.install_on_lender(borrowed)
+    else:
+        compile.install(native, driver, recorder, locator, settings.check)
     _follow_memory(native, settings, recorder, locator)
 
 

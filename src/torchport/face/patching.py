@@ -137,15 +137,15 @@ def do_nothing(*arguments: object, **options: object) -> None:
     pass
 
 
-def refuse_other_cuda_calls() -> None:
-    """Whatever is not provided afterwards must not reach a CUDA wheel's own runtime."""
+def refuse_other_cuda_calls(keeps_the_wheels: bool) -> None:
+    """Whatever is not provided afterwards must not reach a CUDA wheel's own runtime, unless it is borrowed."""
 
     def explain_absence(name: str) -> NoReturn:  # on a CPU wheel, where `hasattr` must stay false
         ours = ", as torchport does not support it" if name.startswith("_cuda_") else ""
         raise AttributeError(f"module 'torch._C' has no attribute {name!r}{ours}")
 
     add(torch._C, __getattr__=explain_absence)
-    for name, value in list(vars(torch._C).items()):
+    for name, value in () if keeps_the_wheels else list(vars(torch._C).items()):
         if name.startswith("_cuda_") and isinstance(value, BuiltinFunctionType):
             add(torch._C, **{name: unsupported(f"torch._C.{name}")})
 

@@ -9,6 +9,7 @@ import traceback
 
 from torchport import drivers, profiles
 from torchport.drivers import cuda, opencl
+from torchport.drivers.base import Driver
 from torchport.drivers.hip import gpus as amd_gpus
 from torchport.drivers.host import nvidia_smi
 from torchport.errors import TorchportError, say
@@ -50,6 +51,8 @@ def activate(asked: Settings) -> Settings:
         ending.guard(settings.collectors)
     if asked.driver == "auto" and not settings.dry_run and drivers.is_virtual(settings):
         say(_announcement(settings))
+    elif asked.driver == "auto" and settings.driver != "native" and drivers.capabilities(settings).lender:
+        say("`cuda` is the Intel GPU, on the kernels of PyTorch's XPU build (the borrow driver)")
     recorder.finish_at_exit()
     active = settings
     return settings
@@ -65,12 +68,21 @@ def findings() -> list[Finding]:
     return recorder.findings()
 
 
+def open_driver(settings: Settings) -> Driver:
+    if not drivers.capabilities(settings).lender:
+        return drivers.open_driver(settings)
+    require_torch()
+    from torchport.dispatch.borrowed import BorrowedDriver
+
+    return BorrowedDriver(settings)
+
+
 def _install(settings: Settings, recorder: Recorder) -> None:
     from torchport.dispatch import releases, shim
 
     with releases.explaining_failures():  # first, as the rest cannot be imported beside an old torch
         build = shim.torch_build()
-    driver = drivers.open_driver(settings)
+    driver = open_driver(settings)
     with releases.explaining_failures():
         if settings.driver == "overlay":
             from torchport.dispatch import overlay
@@ -131,6 +143,11 @@ def choose_driver(settings: Settings) -> str:
         return settings.driver
     if settings.describes_virtual_gpu:
         return "host"
+    if "torch" in sys.modules and settings.face == "cuda":
+        from torchport.dispatch import borrowed
+
+        if borrowed.works("xpu"):
+            return "borrow"
     has_nvidia = cuda.has_hardware()
     nvidia_major = cuda.driver_version()[0] if has_nvidia else 0  # a broken driver is an error
     if "torch" in sys.modules and not settings.needs_our_runtime:

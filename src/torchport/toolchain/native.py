@@ -28,7 +28,7 @@ _ON_EVERY_CALL = {
     "runtime": "allocator device launch region stream",
     "dispatch/csrc": "copy guard memory operator plan planned proxies",
 }
-_HOT_PARTS = "templates", "fused", "generated", "checker", "overlay", "watcher"
+_HOT_PARTS = "templates", "fused", "generated", "checker", "overlay", "watcher", "borrow"
 FLAGS = (
     *("-std=c++20", "-fPIC", "-fno-plt", "-fvisibility-inlines-hidden", "-DNDEBUG", "-w", "-pipe"),
     *("-include", "runtime/prelude.h"),

@@ -30,7 +30,7 @@ def _c10_hip(torch, runtime):
     )
 
 
-def _link_all(source, target, leaving=()):
+def link_all(source, target, leaving=()):
     target.mkdir(parents=True, exist_ok=True)
     for path in source.iterdir():
         if path.name not in leaving:
@@ -41,8 +41,8 @@ def install(site, in_wheels):
     """Answers its HIP runtime. `in_wheels` takes ROCm from AMD's wheels, and else it is bundled."""
     real, torch, rocm = package_folder("torch"), site / "torch", standins.build() / "lib"
     (standin,) = rocm.glob("libamdhip64.so*")
-    _link_all(real, torch, ("lib", "version.py", "__init__.py", "__pycache__"))
-    _link_all(real / "lib", torch / "lib")
+    link_all(real, torch, ("lib", "version.py", "__init__.py", "__pycache__"))
+    link_all(real / "lib", torch / "lib")
     shutil.copy(_c10_hip(real, standin), torch / "lib/libc10_hip.so")
     version = f"\ncuda, hip, rocm = None, {VERSION!r}, '6.4.4'\n"
     (torch / "version.py").write_text((real / "version.py").read_text() + version)
@@ -51,7 +51,7 @@ def install(site, in_wheels):
 
     core = site / "_rocm_sdk_core/lib" if in_wheels else torch / "lib"
     libraries = site / "_rocm_sdk_libraries/lib" if in_wheels else core
-    _link_all(rocm, libraries, [standin.name])
+    link_all(rocm, libraries, [standin.name])
     core.mkdir(parents=True, exist_ok=True)
     runtime = shutil.copy(standin, core / ("libamdhip64.so.6" if in_wheels else "libamdhip64.so"))
     (libraries / standin.name).symlink_to(runtime)  # by this name the other stand-ins ask for it

@@ -9,7 +9,7 @@ from torchport.settings import Settings
 
 def profile_in_force(settings: Settings, capabilities: Capabilities) -> profiles.Profile | None:
     """None where there are kernels of our own, as under --discrete: a call runs if they can do it."""
-    has_rules = settings.face == "cuda" and capabilities.is_virtual and not capabilities.runs_kernels
+    has_rules = settings.face == "cuda" and capabilities.is_virtual and capabilities.shares_memory
     return profiles.load(settings.profile or profiles.DEFAULT) if has_rules else None
 
 

@@ -199,13 +199,14 @@ void install_backend(c10::DeviceType type) {
   at::setHostAllocator(device_type, pinned_memory, /*priority=*/255);
   if (type == c10::kXPU) {
     replace_hooks<XpuHooks>(at::detail::getXPUHooks());
-    replace_hooks<at::CUDAHooksInterface>(at::detail::getCUDAHooks());  // PyTorch allows one accelerator
+    if (!lender) replace_hooks<at::CUDAHooksInterface>(at::detail::getCUDAHooks());  // only one accelerator
     return;
   }
   replace_hooks<CudaHooks>(at::detail::getCUDAHooks());
+  at::native::flatten_indices_stub.set_cuda_dispatch_ptr(flatten_indices);
+  if (lender) return;
   replace_hooks<at::XPUHooksInterface>(at::detail::getXPUHooks());
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
-  at::native::flatten_indices_stub.set_cuda_dispatch_ptr(flatten_indices);
 }
 
 void initialize_backend() {

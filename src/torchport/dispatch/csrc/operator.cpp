@@ -15,6 +15,7 @@ namespace tp {
 
 CallChecker* call_checker = nullptr;
 DryRun* dry_run = nullptr;
+Lender* lender = nullptr;
 
 namespace {
 
@@ -32,12 +33,6 @@ at::Tensor frozen(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   return tensor_like(tensor, device_storage({storage.mutable_data(), storage.device()}, storage.nbytes()));
 }
-
-// A CPU kernel's inner calls are part of one device operator: no mode of the user's may see them.
-constexpr c10::DispatchKeySet kHiddenFromKernels =
-    c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-    c10::DispatchKeySet({c10::DispatchKey::AutocastCPU, c10::DispatchKey::Python,
-                         c10::DispatchKey::PythonTLSSnapshot, c10::DispatchKey::Tracer});
 
 void convert(std::span<IValue> values, c10::ScalarType from, c10::ScalarType to) {
   for (IValue& value : values)
@@ -184,11 +179,10 @@ void Operator::serve(c10::Stack& stack) {
   std::string reason;
   if (planned_ && planned_->run(stack, &reason)) return;
   if (!prepared_) prepare();
-  int device = -1;
-  if (routes_.last == Last::kCpu) {
-    device = common_device(arguments_on(stack));
-    if (dtypes_.refused.any()) refuse_dtypes(dtypes_.refused, name(), arguments_on(stack));
-  }
+  const int device = routes_.last == Last::kCpu ? common_device(arguments_on(stack)) : -1;
+  if (routes_.is_lent && lender->serve(*this, stack)) return;
+  if (routes_.last == Last::kCpu && dtypes_.refused.any())
+    refuse_dtypes(dtypes_.refused, name(), arguments_on(stack));
   if (composite_ && run_composite(*composite_, stack, &reason)) return;
   if (routes_.last == Last::kAsIs || routes_.last == Last::kParts)
     return handle_.redispatchBoxed(c10::DispatchKeySet(routes_.cpu_key), &stack);

@@ -5,6 +5,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "dispatch/csrc/dtype_rules.h"
+#include "dispatch/csrc/lender.h"
 #include "dispatch/csrc/memory.h"
 #include "dispatch/csrc/planned.h"
 
@@ -35,7 +36,7 @@ TP_ENUM(When, kAlways, kIfDeterministic, kIfNarrow)  // see dispatch/card/rules.
 // A row of the route table, to be installed.
 struct Claim {
   c10::DispatchKey cpu_key = c10::DispatchKey::CPU;  // or that of a sparse or nested layout
-  bool has_plans = false, uses_libraries = false, above_autograd = false;
+  bool has_plans = false, uses_libraries = false, above_autograd = false, is_lent = false;
   // Operators of dispatch/composites/binding.py, to run on device tensors and in place of the CPU kernel.
   std::string composite, cpu_composite;
   Last last = Last::kCpu;
@@ -43,11 +44,15 @@ struct Claim {
   Traits traits;
   std::string rule;  // an operator like those, which comes first: see Note [The card's rules]
   When rule_applies = When::kAlways;
-  TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, composite, cpu_composite, last, why,
+  TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, is_lent, composite, cpu_composite, last, why,
             traits, rule, rule_applies)
 };
 
-class Operator;
+// A kernel's inner calls are part of one device operator: no mode of the user's may see them.
+constexpr c10::DispatchKeySet kHiddenFromKernels =
+    c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+    c10::DispatchKeySet({c10::DispatchKey::AutocastCPU, c10::DispatchKey::Python,
+                         c10::DispatchKey::PythonTLSSnapshot, c10::DispatchKey::Tracer});
 
 // What `--check` sees of tensors, beyond the bytes that each launch touches. A part has the one that there
 // is.
@@ -87,6 +92,9 @@ class Operator {
   c10::ArrayRef<c10::IValue> arguments_on(const c10::Stack& stack) const {
     return torch::jit::last(stack, schema().arguments().size());
   }
+  bool waits(c10::ArrayRef<c10::IValue> arguments) const;
+  bool writes(size_t argument, const c10::IValue* arguments) const;
+  Accesses accesses_of(const c10::IValue* arguments, c10::ArrayRef<c10::IValue> results) const;
 
   // Of a call that was copied to the CPU and back.
   static void count_fallback(const std::string& name, const std::string& reason);
@@ -97,9 +105,6 @@ class Operator {
   bool run_composite(const c10::OperatorHandle&, c10::Stack&, std::string* reason) const;
   c10::IValue take_reason(c10::Stack&) const;
   int common_device(c10::ArrayRef<c10::IValue> arguments) const;
-  bool waits(c10::ArrayRef<c10::IValue> arguments) const;
-  bool writes(size_t argument, const c10::IValue* arguments) const;
-  Accesses accesses_of(const c10::IValue* arguments, c10::ArrayRef<c10::IValue> results) const;
 
   enum class Pass { kInPlace, kStaged, kRehearsalOnZeros, kRehearsalOnOnes, kReplay };
   void run_cpu_kernel(c10::Stack&, Stream&, Pass, c10::ArrayRef<c10::IValue> replay_into = {});

@@ -4,6 +4,7 @@
 #include <ATen/native/Resize.h>
 #include <c10/core/DynamicCast.h>
 
+#include "dispatch/csrc/lender.h"
 #include "dispatch/csrc/memory.h"
 
 namespace tp {
@@ -231,6 +232,7 @@ bool Planned::run(c10::Stack& stack, std::string* reason) {
 }
 
 bool assign(const at::Tensor& to, const at::Tensor& from, std::string* reason) {
+  if (lender) return lender->assign(to, from), true;
   static auto& copy =
       *new Planned(c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "").schema(), false, 0);
   c10::Stack stack{to, from, false};

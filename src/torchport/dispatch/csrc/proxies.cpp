@@ -52,6 +52,13 @@ size_t bytes_spanned(const at::Tensor& tensor) {
 
 }  // namespace
 
+void relabel_as_device(const at::Tensor& result, int device) {
+  c10::StorageImpl* storage = result.storage().unsafeGetStorageImpl();
+  storage->mutable_data_ptr().unsafe_set_device(torch_device(device));
+  storage->set_allocator(device_memory());
+  Relabel::as(result.unsafeGetTensorImpl(), torch_device(device));
+}
+
 Proxies::~Proxies() {
   if (memory_ != kShared) return;
   storages_.clear();
@@ -186,11 +193,7 @@ at::Tensor Proxies::to_device(at::Tensor result) {
       "torchport has no quantized tensors on the device. Keep this tensor on the CPU.");
   const bool unshared = !has_parts(result) && result.use_count() == 1 && result.storage().use_count() == 1;
   if (memory_ == kShared && unshared && CachingAllocator::adopt(result.storage().mutable_data())) {
-    c10::StorageImpl* storage = result.storage().unsafeGetStorageImpl();
-    const c10::Device device = torch_device(stream_.device());
-    storage->mutable_data_ptr().unsafe_set_device(device);
-    storage->set_allocator(device_memory());
-    Relabel::as(result.unsafeGetTensorImpl(), device);
+    relabel_as_device(result, stream_.device());
     return result;
   }
   for (const TensorPair& pair : tensors_)

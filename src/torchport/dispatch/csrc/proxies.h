@@ -6,6 +6,9 @@
 
 namespace tp {
 
+// Makes a kernel's result a device tensor. Nobody else has seen it, and its block is our allocator's.
+void relabel_as_device(const at::Tensor&, int device);
+
 class Proxies {
  public:
   enum Memory {

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
 
+#include "dispatch/csrc/lender.h"
 #include "dispatch/csrc/memory.h"
 #include "runtime/graph.h"
 
@@ -104,6 +105,8 @@ class DeviceGenerator final : public c10::GeneratorImpl {
 DeviceGenerator& checked(const at::Generator& generator) {
   TORCH_CHECK(generator.device().type() == device_type, "Expected a '", device_type,
               "' device type for generator but found '", generator.device().type(), "'");
+  TORCH_CHECK_NOT_IMPLEMENTED(!lender, "torchport: PyTorch has no kernel for this random operator on this GPU. "
+                              "Call it on the CPU, or use another --driver.");
   return *generator.get<DeviceGenerator>();
 }
 
@@ -160,11 +163,13 @@ at::mt19937 engine_for(GeneratorState state) {
 }  // namespace
 
 at::Generator new_generator(int device) {
+  if (lender) return lender->new_generator(device);
   return at::make_generator<DeviceGenerator>(device, std::make_shared<GeneratorState>());
 }
 
 const at::Generator& default_generator(int device) {
   check_device(device);
+  if (lender) return lender->default_generator(device);
   static auto* const generators = [] {
     auto* made = new std::vector<at::Generator>;
     for (int device = 0; device < device_count(); device++) {

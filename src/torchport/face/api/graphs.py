@@ -55,14 +55,17 @@ class GraphBase:
         _native.begin_capture(self._graph, pool or SHARED_POOL, _MODES.index(mode))
         _by_capture[_native.capture_id()] = self
 
-    def capture_end(self) -> None:
+    def _end_capture(self) -> None:
         _native.end_capture(self._graph)
+
+    def capture_end(self) -> None:
+        self._end_capture()
         if not self._keeps_graph:
             _native.instantiate(self._graph)
 
     # From torch 2.14, its own layer ends a capture in two steps and instantiates between them.
     def capture_end_pre(self) -> None:
-        _native.end_capture(self._graph)
+        self._end_capture()
 
     capture_end_post = do_nothing
 
@@ -188,13 +191,13 @@ def _describe(graph: GraphBase) -> dict[str, Any]:
     return {"exec_graph_id": identity, "nodes": nodes, "edges": edges}
 
 
-def install(native: Native, driver: Driver, locator: Locator) -> None:
+def install(native: Native, driver: Driver, locator: Locator, base: type[GraphBase]) -> None:
     global _native, _locator
     _native, _locator = native, locator
     name = naming.device_type()
     entry_points = f"torch.{name}.graphs:{name.upper()}Graph.__new__", "torch.accelerator:Graph.__new__"
     feature = Feature("graphs", *entry_points)
-    feature.install(_install, driver)
+    feature.install(_install, driver, base)
     if name == "cuda" and not driver.capabilities.seen_by_nvidia_tools and releases.since(2, 12):
         # Annotations ask NVIDIA's runtime about nodes. PyTorch skips them where that has no answer.
         feature.install_after_import(
@@ -202,14 +205,14 @@ def install(native: Native, driver: Driver, locator: Locator) -> None:
         )
 
 
-def _install(driver: Driver) -> None:
+def _install(driver: Driver, base: type[GraphBase]) -> None:
     new_pool = functools.partial(_native.new_pool_id, True)
     module = naming.device_module().graphs
     if naming.device_type() == "xpu":
-        provide(torch._C, _XPUGraph=GraphBase, _xpu_graph_pool_handle=new_pool)
+        provide(torch._C, _XPUGraph=base, _xpu_graph_pool_handle=new_pool)
         rerun(module)
     else:
-        provide(torch._C, _CUDAGraph=GraphBase, _graph_pool_handle=new_pool)
+        provide(torch._C, _CUDAGraph=base, _graph_pool_handle=new_pool)
         rerun(module)
         # PyTorch's own would ask NVIDIA's runtime.
         if releases.since(2, 14):
@@ -217,5 +220,5 @@ def _install(driver: Driver) -> None:
         if releases.since(2, 13) and not driver.capabilities.seen_by_nvidia_tools:
             replace(module.CUDAGraph, get_graph_data=_describe)
     if releases.since(2, 12):
-        replace(torch._C, _acceleratorGraph=GraphBase)
+        replace(torch._C, _acceleratorGraph=base)
         rerun(importlib.import_module("torch.accelerator.graphs"), torch.accelerator)

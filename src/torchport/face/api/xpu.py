@@ -100,7 +100,9 @@ def install(native: Native, count: Callable[[], int], properties: Callable[[int]
         if hasattr(torch.xpu, name):
             replace(torch.xpu, **{name: unsupported(f"torch.xpu.{name}, which reads Level Zero's sensors")})
 
-    # As in Intel's build, there is no `cuda`, whichever wheel this is.
+
+def hide_cuda() -> None:
+    """As in Intel's build, there is none, whichever wheel this is."""
     if torch.cuda._is_compiled():
         replace(torch._C, _cuda_getDeviceCount=lambda: 0, _cuda_isInBadFork=lambda: False, _has_cuda=False)
         replace(torch.cuda, _is_compiled=lambda: False)

@@ -8,9 +8,10 @@ from types import ModuleType
 import torch
 
 from torchport.dispatch import naming
+from torchport.dispatch.borrowed import BorrowedDriver
 from torchport.dispatch.shim import Native
 from torchport.drivers.base import Driver
-from torchport.face.compile import flex, paths, trees, triton_launches
+from torchport.face.compile import flex, lent, paths, trees, triton_launches
 from torchport.face.features import Feature
 from torchport.report.recorder import Recorder
 from torchport.runtime.locator import Locator
@@ -103,6 +104,17 @@ def install(native: Native, driver: Driver, recorder: Recorder, locator: Locator
             "Triton kernels", "triton.runtime.interpreter:InterpretedFunction.run", package="triton"
         )
         triton.install_after_import("triton", install_triton)
+
+
+def install_on_lender(driver: BorrowedDriver) -> None:
+    inductor_module = "torch._inductor.compile_fx"
+    Feature("torch.compile", f"{inductor_module}:compile_fx").install_after_import(
+        inductor_module, functools.partial(lent.install_inductor, driver)
+    )
+    Feature("flex_attention").install_after_import("torch._higher_order_ops.flex_attention", flex.install)
+    Feature("Triton kernels", "triton.runtime.jit:JITFunction.run", package="triton").install_after_import(
+        "triton.runtime.jit", functools.partial(lent.install_triton, driver)
+    )
 
 
 def install_beside_pytorch() -> None:

@@ -63,7 +63,7 @@ def _nodes(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
     ]
 
 
-def _uses_device(graph: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
+def uses_device(graph: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
     values = [node.meta.get(key) for node in _nodes(graph) for key in ("example_value", "val")]
     return any(map(naming.is_on_device, tree_leaves([inputs, values])))
 
@@ -81,7 +81,7 @@ def _backend(name: str) -> Any:
     return importlib.import_module("torch._dynamo.backends.registry").lookup_backend(name)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """In one line. That of an error in one of Inductor's processes ends the traceback which it quotes."""
     first, *others = str(error).strip().splitlines() or [repr(error)]
     raised = [line for line in others if re.match(r"[\w.]+(Error|Exception)\b", line)]
@@ -96,6 +96,14 @@ def _by_operator(graph: torch.fx.GraphModule, inputs: Sequence[object], why: str
     return _backend("aot_eager")(graph, inputs) if _first_of(graph, _ONLY_IN_TRITON) else graph.forward
 
 
+def refuse_cpp_wrapper(config: Any) -> None:
+    if config.cpp_wrapper:
+        raise NotImplementedError(
+            "torchport does not support AOTInductor or cpp_wrapper for GPU tensors, as their code calls "
+            "the vendor's runtime. Use torch.compile without cpp_wrapper, or `--driver native`."
+        )
+
+
 def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
     """`choose` is called for each graph that uses the device."""
     compile_with_inductor = compiler.compile_fx
@@ -106,17 +114,13 @@ def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
     @functools.wraps(compile_with_inductor)
     def compile_graph(model_: Any, example_inputs_: Sequence[object], *arguments: Any, **options: Any) -> Any:
         graph, inputs = model_, example_inputs_
-        if not isinstance(graph, torch.fx.GraphModule) or not _uses_device(graph, inputs):
+        if not isinstance(graph, torch.fx.GraphModule) or not uses_device(graph, inputs):
             return compile_with_inductor(graph, inputs, *arguments, **options)
         backend = choose()
         patches = (options.get("config_patches") or {}) | ({} if backend and backend.is_triton else untuned)
         with compiler.config.patch(patches):
-            wants_graphs, wants_cpp = compiler.config.triton.cudagraphs, compiler.config.cpp_wrapper
-        if wants_cpp:
-            raise NotImplementedError(
-                "torchport does not support AOTInductor or cpp_wrapper for GPU tensors, as their code calls "
-                "the vendor's runtime. Use torch.compile without cpp_wrapper, or `--driver native`."
-            )
+            refuse_cpp_wrapper(compiler.config)
+            wants_graphs = compiler.config.triton.cudagraphs
         if name := _first_of(graph, backend.lacks if backend else _ONLY_IN_TRITON):
             say_once(f"torch.compile has only Triton code for {name}, so its graphs run operator by operator")
             return _backend("aot_eager")(graph, inputs)
@@ -130,7 +134,7 @@ def install(compiler: Any, choose: Callable[[], Backend | None]) -> None:
             with compiler.config.patch(patches), backward_at_once(), tagged:
                 return compile_with_inductor(graph, inputs, *arguments, **options | {"config_patches": None})
         except (torch._inductor.exc.InductorError, torch._inductor.exc.CppCompileError) as error:
-            why = f"failed in Inductor's {backend.name} back end ({_cause(error)})"
+            why = f"failed in Inductor's {backend.name} back end ({cause_of(error)})"
             return _by_operator(graph, inputs, why, wants_graphs)
 
     replace(compiler, compile_fx=compile_graph)

@@ -139,7 +139,7 @@ def install(driver: Driver, report: Report | None) -> None:
         "Triton kernels on this driver, whose memory the interpreter cannot read",
         "Use `--driver host` without --discrete, `--simulate gfx942` or `--driver native`.",
     )
-    if not driver.capabilities.runs_kernels:
+    if driver.capabilities.shares_memory:
         for mending in (triton_numbers, triton_libdevice, triton_language):
             mending.install(interpreter)
         if report:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from torchport.dispatch.borrowed import BorrowedDriver
 from torchport.dispatch.router import Kernel
 from torchport.drivers.base import Driver
 from torchport.face import host_work
@@ -23,14 +24,14 @@ def install(driver: Driver, recorder: Recorder, checks: bool) -> dict[str, Kerne
     part = feature.part("distributed")
 
     def install_all() -> None:
-        from torchport.face.distributed import collectives, links, nccl, relay, work
+        from torchport.face.distributed import collectives, lent, links, nccl, relay, work
 
         @wrap(get(torch.distributed, "Reducer"), "__init__")
         def make_reducer(original: Any, *arguments: object, **options: object) -> None:
             part()  # for its timer
             original(*arguments, **options)
 
-        chooser = links.Links(driver, part)
+        chooser = lent.LentLinks(driver, part) if isinstance(driver, BorrowedDriver) else links.Links(driver, part)
         nccl.install(lambda: (part(), host_work.part()), chooser)
         work.install()
         collectives.install_batches(chooser)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch.distributed as dist
 
@@ -23,6 +23,22 @@ from torchport.face.distributed.transport import Tensors
 Request = tuple[Any, ...]
 _SECONDS_BETWEEN_LOOKS, _SECONDS_AT_EXIT = 0.1, 30
 _ADVICE = "Set NCCL_DEBUG=INFO to see more, or TORCHPORT_COLLECTIVES=gloo to go through the CPU."
+
+
+class Queueing(Protocol):
+    """What takes NCCL's requests: a Communicator, or the lender's process group."""
+
+    members: Sequence[int]
+    rank: int
+    device: int
+
+    def queue(
+        self, name: str, requests: Sequence[Request], outputs: Tensors, inputs: Tensors, timeout: timedelta
+    ) -> None: ...
+
+    def destroy(self) -> None: ...
+
+    def abort(self) -> None: ...
 
 
 class _Queued(NamedTuple):

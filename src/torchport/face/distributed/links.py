@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -15,13 +15,13 @@ from torchport.drivers.base import Driver
 from torchport.drivers.nccl import ID_BYTES, Installation, Nccl, NcclError
 from torchport.errors import TorchportError, say_once
 from torchport.face.distributed.algorithms import Peers
-from torchport.face.distributed.communicators import Communicator
+from torchport.face.distributed.communicators import Communicator, Queueing
 from torchport.face.distributed.over_gloo import OverGloo
 from torchport.face.distributed.over_nccl import OverNccl
 from torchport.face.distributed.transport import Transport
 
 VARIABLE = "TORCHPORT_COLLECTIVES"
-_SLOW = "so collectives go through the CPU, which is far slower and cannot be captured."
+SLOW = "so collectives go through the CPU, which is far slower and cannot be captured."
 _CARD = "uuid", "pci_domain_id", "pci_bus_id", "pci_device_id"
 
 
@@ -29,6 +29,11 @@ class _Offer(IntEnum):
     READY = 0
     WANTS_GLOO = 1
     LACKS_LIBRARY = 2
+
+
+class Library(NamedTuple):
+    name: str
+    open: Callable[[Any, Peers, int, Sequence[int]], Queueing]  # all members call it together
 
 
 def follows_nccl(group: Any) -> bool:
@@ -41,27 +46,29 @@ class Links:
 
     def __init__(self, driver: Driver, part: Callable[[], Native]) -> None:
         self._driver, self._part = driver, part
-        self._known: dict[Any, dict[tuple[Sequence[int], int], Communicator | None]] = {}  # None for gloo
+        self._known: dict[Any, dict[tuple[Sequence[int], int], Queueing | None]] = {}  # None for gloo
 
     @functools.cached_property
     def _installation(self) -> Installation | None:
         return self._driver.collectives()
 
     @functools.cached_property
-    def _library(self) -> Nccl | str:
+    def _library(self) -> Library | str:
         """Or why there is none."""
         assert self._installation
         name, path, remedy = self._installation
+        if not path:
+            return f"{name} is not installed, {SLOW} {remedy}"
         try:
-            return Nccl(name, path) if path else f"{name} is not installed, {_SLOW} {remedy}"
+            return Library(name, functools.partial(self._open, Nccl(name, path)))
         except (OSError, AttributeError) as error:
-            return f"{name} cannot be loaded ({error}), {_SLOW} {remedy}"
+            return f"{name} cannot be loaded ({error}), {SLOW} {remedy}"
 
     @property
     def may_use_a_library(self) -> bool:
         if (choice := os.environ.get(VARIABLE, "")) not in ("", "auto", "gloo"):
             raise TorchportError(f"{VARIABLE} is {choice!r}. Choose auto or gloo.")
-        return self._installation is not None
+        return bool(self._driver.capabilities.lender) or self._installation is not None
 
     def members(self, group: Any, peers: Peers, partner: int | None = None) -> Sequence[int]:
         """Those of a call's communicator. `partner` is the other rank of a send outside a batch."""
@@ -77,7 +84,7 @@ class Links:
 
     def connect(
         self, group: Any, peers: Peers, device: int, members: Sequence[int], is_a_guess: bool = False
-    ) -> Communicator | None:
+    ) -> Queueing | None:
         """All members call it together. If the device `is_a_guess`, the rank may yet choose another."""
         if not self.may_use_a_library or not follows_nccl(group):
             return None
@@ -96,24 +103,27 @@ class Links:
             known[key] = None
             return None
         library = self._library
-        assert isinstance(library, Nccl)
+        assert isinstance(library, Library)
         if len(set(answers)) < len(answers):
             if not is_a_guess:
                 known[key] = None
                 if is_first:
-                    say_once(f"warning: two ranks share a card, which {library.name} does not allow, {_SLOW}")
+                    say_once(f"warning: two ranks share a card, which {library.name} does not allow, {SLOW}")
             return None
-        try:
-            identity = library.new_id() if is_first else bytes(ID_BYTES)
-        except NcclError as error:
-            raise dist.DistBackendError(f"{error}. Set {VARIABLE}=gloo to go through the CPU.") from None
-        identity = peers.share(identity, members)[0]
-        known[key] = Communicator(library, self._part(), identity, members, peers.rank, device)
+        known[key] = library.open(group, peers, device, members)
         return known[key]
 
     def close(self, group: Any, waits: bool) -> None:
         for communicator in filter(None, self._known.pop(group, {}).values()):
             (communicator.destroy if waits else communicator.abort)()
+
+    def _open(self, library: Nccl, group: Any, peers: Peers, device: int, members: Sequence[int]) -> Queueing:
+        try:
+            identity = library.new_id() if peers.rank == members[0] else bytes(ID_BYTES)
+        except NcclError as error:
+            raise dist.DistBackendError(f"{error}. Set {VARIABLE}=gloo to go through the CPU.") from None
+        identity = peers.share(identity, members)[0]
+        return Communicator(library, self._part(), identity, members, peers.rank, device)
 
     def _card(self, device: int) -> bytes:
         properties = self._part().driver_properties(device)

@@ -13,10 +13,10 @@ from torchport.dispatch import naming
 from torchport.drivers.nccl import CONSTANTS
 from torchport.face.distributed import work
 from torchport.face.distributed.algorithms import as_sent
-from torchport.face.distributed.communicators import Communicator, Request
+from torchport.face.distributed.communicators import Queueing, Request
 from torchport.face.distributed.transport import ByRank, Reduction, Tensors, Transfer, Transport
 
-_TYPES = {
+TYPES = {
     torch.bool: "ncclUint8",
     torch.uint8: "ncclUint8",
     torch.int8: "ncclInt8",
@@ -28,7 +28,7 @@ _TYPES = {
     torch.double: "ncclFloat64",
 }
 _Op = dist.ReduceOp
-_OPS = {_Op.PRODUCT: "ncclProd", _Op.MAX: "ncclMax", _Op.MIN: "ncclMin", _Op.AVG: "ncclAvg"}
+OPS = {_Op.PRODUCT: "ncclProd", _Op.MAX: "ncclMax", _Op.MIN: "ncclMin", _Op.AVG: "ncclAvg"}
 _BYTES = CONSTANTS["ncclUint8"]
 
 
@@ -38,7 +38,7 @@ def _as_real(tensor: Tensor) -> Tensor:
 
 def _addends(tensor: Tensor, factor: Tensor | float | None) -> Tensor:
     """In a dtype that the library adds, and in the same order of memory."""
-    if tensor.dtype not in _TYPES:
+    if tensor.dtype not in TYPES:
         tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
     if factor is None:
         return tensor
@@ -46,7 +46,7 @@ def _addends(tensor: Tensor, factor: Tensor | float | None) -> Tensor:
 
 
 class OverNccl(Transport):
-    def __init__(self, name: str, communicator: Communicator, timeout: timedelta) -> None:
+    def __init__(self, name: str, communicator: Queueing, timeout: timedelta) -> None:
         self._name, self._communicator, self._timeout = name, communicator, timeout
         self._rank = communicator.rank
 
@@ -159,8 +159,8 @@ class OverNccl(Transport):
                     widened.append((output, total))
                 outputs.append(total)
             inputs.append(input)
-            op = _OPS.get(reduction.op.op, "ncclMax" if input.dtype == torch.bool else "ncclSum")
-            how = total.numel(), CONSTANTS[_TYPES[input.dtype]], CONSTANTS[op]
+            op = OPS.get(reduction.op.op, "ncclMax" if input.dtype == torch.bool else "ncclSum")
+            how = total.numel(), CONSTANTS[TYPES[input.dtype]], CONSTANTS[op]
             requests.append((function, input.data_ptr(), total.data_ptr(), *how, *more))
         self._queue(requests, outputs, inputs)
         for output, total in widened:
