@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from peers import Target, print_heading, print_row, python, take_turns, torchport, worker
+from peers import Target, print_heading, print_row, python, take_turns, under, worker
 
 CASES = Path(__file__).with_name("gpu_cases.py")
 TIMED = {
@@ -14,6 +14,7 @@ TIMED = {
     "replay": ("replay of 200 tiny kernels, µs", Target("ratio at most", 1)),
     "stream_switch": ("stream switch, host µs", Target("ratio at most", 1)),
 }
+BORROWED = dict.fromkeys(("tiny_add", "replay"), Target("ratio at most", 1.3))
 
 
 def main() -> None:
@@ -21,10 +22,13 @@ def main() -> None:
     parser.add_argument("--driver", default="cuda")
     parser.add_argument("--rounds", type=int, default=21)
     args = parser.parse_args()
-    with worker(torchport("--driver", args.driver, CASES)) as ours, worker(python(CASES)) as stock:
+    with worker(under(args.driver, CASES)) as ours, worker(python(CASES)) as stock:
         print_heading("torchport", "stock")
         for case, (name, target) in TIMED.items():
-            print_row(name, take_turns(partial(ours, case), partial(stock, case), args.rounds), target)
+            times = take_turns(partial(ours, case), partial(stock, case), args.rounds)
+            print_row(name, times, BORROWED.get(case, target) if args.driver == "borrow" else target)
+        if args.driver == "borrow":  # all of its kernels are PyTorch's
+            return
         # Last, because launches stay slower once the profiler has been attached.
         counts = ours("pytorch_kernels"), stock("pytorch_kernels")
         print_row("PyTorch's own kernels launched", counts, Target("at most", 0))

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from naming import DEVICE, GPU
 from peers import Measure, seconds_per_call, serve
 
 LARGE = 1 << 26  # 256 MiB of float32, several times any L2 cache
 
 
 def device_seconds(action: Callable[[], object], calls: int) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start, end = GPU.Event(enable_timing=True), GPU.Event(enable_timing=True)
     action()  # keeps the GPU busy while the timed calls are queued
     start.record()
     for _ in range(calls):
@@ -21,15 +22,15 @@ def device_seconds(action: Callable[[], object], calls: int) -> float:
 
 
 def host_microseconds(action: Callable[[], object], calls: int) -> float:
-    torch.cuda.synchronize()
+    GPU.synchronize()
     seconds = seconds_per_call(action, calls)
-    torch.cuda.synchronize()
+    GPU.synchronize()
     return seconds * 1e6
 
 
 def bandwidth(operator: Callable[..., torch.Tensor], operands: int) -> Measure:
     on_cpu = [torch.rand(LARGE) for _ in range(operands)]
-    action = partial(operator, *(tensor.cuda() for tensor in on_cpu))
+    action = partial(operator, *(tensor.to(DEVICE) for tensor in on_cpu))
     if not torch.equal(action().cpu(), operator(*on_cpu)):
         raise SystemExit(f"{operator.__name__} differs from the CPU")
     moved = on_cpu[0].nbytes * (operands + 1)
@@ -37,13 +38,13 @@ def bandwidth(operator: Callable[..., torch.Tensor], operands: int) -> Measure:
 
 
 def tiny_add() -> Measure:
-    x = torch.ones(16, device="cuda")
+    x = torch.ones(16, device=DEVICE)
     return partial(host_microseconds, partial(torch.add, x, x), 500)
 
 
 def replay() -> Measure:
-    x, graph = torch.zeros(16, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x, graph = torch.zeros(16, device=DEVICE), getattr(GPU, f"{DEVICE.upper()}Graph")()
+    with GPU.graph(graph):
         for _ in range(200):
             x.add_(1)
     graph.replay()
@@ -53,10 +54,10 @@ def replay() -> Measure:
 
 
 def stream_switch() -> Measure:
-    side = torch.cuda.Stream()
+    side = GPU.Stream()
 
     def enter_and_leave() -> None:
-        with torch.cuda.stream(side):
+        with GPU.stream(side):
             pass
 
     return partial(host_microseconds, enter_and_leave, 2000)
@@ -65,7 +66,7 @@ def stream_switch() -> Measure:
 def count_pytorch_kernels() -> float:
     """How many of the kernels that the base operators launch are PyTorch's own, by the profiler."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        x = torch.empty(256, 256, device="cuda").fill_(2)
+        x = torch.empty(256, 256, device=DEVICE).fill_(2)
         y = ((x + x.T - 1) * x[0] / 3).abs().half().T.contiguous()
         torch.add(x, y, alpha=2, out=x)
         (x.clone().zero_() @ x).cpu()

@@ -40,6 +40,11 @@ def torchport(*arguments: object) -> list[str]:
     return python("-m", "torchport", "run", *arguments)
 
 
+def under(driver: str, *arguments: object) -> list[str]:
+    """Beside a CUDA build, `borrow` can only answer as `xpu`."""
+    return torchport("--driver", driver, *["--as", "xpu"] * (driver == "borrow"), *arguments)
+
+
 @contextmanager
 def worker(command: list[str]) -> Iterator[Callable[[str], float]]:
     """Start a process that calls `serve`; yields a function that measures a case in it."""
@@ -64,7 +69,7 @@ class Worker:
     def __init__(
         self, driver: str | None, *arguments: object, cache: Path | None = None, **variables: str
     ) -> None:
-        command = torchport("--driver", driver, *arguments) if driver else python(*arguments)
+        command = under(driver, *arguments) if driver else python(*arguments)
         environment = os.environ | variables | ({"TORCHPORT_CACHE": str(cache)} if cache else {})
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment

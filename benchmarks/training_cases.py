@@ -17,6 +17,7 @@ from typing import Any
 import bandwidth
 import torch
 import torch.nn.functional as F
+from naming import DEVICE, GPU
 from torchvision.models import resnet50
 from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -28,7 +29,7 @@ def trainer(model: torch.nn.Module, loss_of: Step) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
     def step() -> torch.Tensor:
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             loss = loss_of()
         loss.backward()
         optimizer.step()
@@ -39,27 +40,27 @@ def trainer(model: torch.nn.Module, loss_of: Step) -> Step:
 
 
 def new_gpt2(attention: str) -> Any:
-    with torch.device("cuda"):
+    with torch.device(DEVICE):
         return GPT2LMHeadModel(GPT2Config(attn_implementation=attention))
 
 
 def gpt2(attention: str, batch: tuple[int, int] = (8, 1024)) -> Step:
-    model, tokens = new_gpt2(attention), torch.randint(50257, batch).cuda()
+    model, tokens = new_gpt2(attention), torch.randint(50257, batch).to(DEVICE)
     return trainer(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
 
 
 def resnet(memory_format: torch.memory_format) -> Step:
-    with torch.device("cuda"):
+    with torch.device(DEVICE):
         model = resnet50().to(memory_format=memory_format)
-    images = torch.randn(64, 3, 224, 224, device="cuda").contiguous(memory_format=memory_format)
-    labels = torch.randint(1000, (64,)).cuda()
+    images = torch.randn(64, 3, 224, 224, device=DEVICE).contiguous(memory_format=memory_format)
+    labels = torch.randint(1000, (64,)).to(DEVICE)
     return trainer(model, lambda: F.cross_entropy(model(images), labels))
 
 
 def decoding() -> Step:
     """A step is one token, and the keys grow, so that no two steps have the same shapes."""
     model = new_gpt2("sdpa").to(torch.bfloat16).eval()
-    state = {"input_ids": torch.randint(50257, (1, 32)).cuda(), "past_key_values": None}
+    state = {"input_ids": torch.randint(50257, (1, 32)).to(DEVICE), "past_key_values": None}
 
     @torch.no_grad()
     def step() -> torch.Tensor:
@@ -91,10 +92,10 @@ def gpu_to_itself() -> Iterator[None]:
 
 
 def timed(step: Step) -> tuple[float, torch.Tensor]:
-    torch.cuda.synchronize()
+    GPU.synchronize()
     start = time.perf_counter()
     value = step()
-    torch.cuda.synchronize()
+    GPU.synchronize()
     return time.perf_counter() - start, value
 
 
@@ -119,11 +120,11 @@ def measure(name: str, what: str) -> Any:
 def train(name: str, what: str) -> Any:
     """`what` is "first", "profile" or a number of steps."""
     gc.collect()
-    torch.cuda.empty_cache()
+    GPU.empty_cache()
     torch.manual_seed(0)
     start = time.perf_counter()
     step = CASES[name]()
-    torch.cuda.reset_peak_memory_stats()
+    GPU.reset_peak_memory_stats()
     timed(step)
     if what == "first":  # with making the model, which compiles kernels too
         return time.perf_counter() - start
@@ -133,7 +134,7 @@ def train(name: str, what: str) -> Any:
     times, values = zip(*(timed(step) for _ in range(int(what) - 1)), strict=True)
     return {
         "milliseconds": 1e3 * statistics.median(times[UNTIMED_STEPS:]),
-        "gigabytes": torch.cuda.max_memory_allocated() / 1e9,
+        "gigabytes": GPU.max_memory_allocated() / 1e9,
         "losses": [round(value.item(), 4) for value in values],
     }
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
+from naming import DEVICE
 from torch import nn
 from torchvision import models
 
@@ -32,7 +33,7 @@ SIZES = {
 
 
 def in_float32(loss: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
-    return torch.autocast("cuda", enabled=False)(loss)
+    return torch.autocast(DEVICE, enabled=False)(loss)
 
 
 def classifier(name: str, **options: Any) -> Case:

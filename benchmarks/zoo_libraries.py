@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from naming import DEVICE
 from torch import nn
 from zoo_cases import BATCH, IS_SMALL, LAYERS, NODES, PIXELS, TOKENS, WIDTH, Case, in_float32, neighbours
 
@@ -18,7 +19,7 @@ def conformer() -> Case:
         torchaudio.transforms.Resample(24000, 16000),
         torchaudio.transforms.MelSpectrogram(n_mels=64),
         torchaudio.transforms.AmplitudeToDB(),
-    ).cuda()
+    ).to(DEVICE)
     width = WIDTH // 3 // 4 * 4
     encoder = torchaudio.models.Conformer(width, 4, 4 * width, LAYERS, 15)
     first, top = nn.Linear(64, width), nn.Linear(width, 32)
@@ -37,8 +38,8 @@ def phase_recovery() -> Case:
     """Griffin and Lim's algorithm: eight rounds of `stft` and `istft`."""
     import torchaudio
 
-    magnitudes = torchaudio.transforms.Spectrogram(1024).cuda()(torch.randn(BATCH, 320 * TOKENS))
-    recover = torchaudio.transforms.GriffinLim(1024, n_iter=8, rand_init=False).cuda().eval()
+    magnitudes = torchaudio.transforms.Spectrogram(1024).to(DEVICE)(torch.randn(BATCH, 320 * TOKENS))
+    recover = torchaudio.transforms.GriffinLim(1024, n_iter=8, rand_init=False).to(DEVICE).eval()
     return recover, lambda: recover(magnitudes).abs().mean()
 
 
@@ -114,7 +115,7 @@ def timm_classifier(name: str) -> Case:
     with torch.device("cpu"):
         model = timm.create_model(name)
     images, labels = torch.randn(2 * BATCH, 3, PIXELS, PIXELS), torch.randint(1000, (2 * BATCH,))
-    return model.cuda(), lambda: F.cross_entropy(model(images), labels)
+    return model.to(DEVICE), lambda: F.cross_entropy(model(images), labels)
 
 
 def equivariant_convolution() -> Case:
@@ -136,7 +137,7 @@ def equivariant_convolution() -> Case:
         messages = product(features[sources], directions, radial(offsets.norm(dim=1, keepdim=True)))
         return F.mse_loss(top(torch.zeros_like(features).index_add(0, targets, messages)), energies)
 
-    return model.cuda(), in_float32(loss)
+    return model.to(DEVICE), in_float32(loss)
 
 
 CASES: dict[str, Callable[[], Case]] = {

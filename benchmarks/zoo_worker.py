@@ -26,6 +26,7 @@ import zoo_cases
 import zoo_libraries
 import zoo_low_precision
 import zoo_numerics
+from naming import DEVICE, GPU
 from training_cases import Step, largest_kernels, timed, trainer
 
 CASES = zoo_cases.CASES | zoo_libraries.CASES | zoo_numerics.CASES | zoo_low_precision.CASES
@@ -45,11 +46,11 @@ class Server:
         return list(CASES)
 
     def setting(self) -> dict[str, str]:
-        return {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+        return {"gpu": GPU.get_device_name(), "torch": torch.__version__}
 
     def start(self, name: str) -> float:
         torch.manual_seed(0)
-        with torch.device("cuda"):
+        with torch.device(DEVICE):
             model, loss = CASES[name]()
         if MODE and model.training:
             loss = torch.compile(loss, mode=MODE)
@@ -57,7 +58,7 @@ class Server:
             model.compile(mode=MODE)
         self._step = trainer(model, loss) if model.training else torch.no_grad()(loss)
         self._first_seconds, first = timed(self._step)
-        torch.cuda.empty_cache()
+        GPU.empty_cache()
         return first.item()
 
     def started(self) -> dict[str, float]:
@@ -75,11 +76,11 @@ class Server:
             "milliseconds": 1e3 * steps[-1][0],
             "losses": [loss for _, loss in steps],
             "fallbacks": fell_back,
-            "peak_bytes": torch.cuda.max_memory_allocated(),
+            "peak_bytes": GPU.max_memory_allocated(),
         }
 
     def _timed_step(self) -> tuple[float, float]:
-        torch.cuda.reset_peak_memory_stats()
+        GPU.reset_peak_memory_stats()
         seconds, loss = timed(self._step)
         return seconds, loss.item()  # at once, as the next replay of a graph overwrites it
 
@@ -92,7 +93,7 @@ class Server:
             torch.compiler.reset()
             torch._dynamo.utils.counters.clear()
         gc.collect()
-        torch.cuda.empty_cache()
+        GPU.empty_cache()
 
 
 def main() -> None:

@@ -16,9 +16,12 @@ AS_A_ROCM_BUILD = {
     "tensors.array_interfaces": "DLPack names the device as ROCm's",
 }
 
+ON_THE_MOCK_OF_XPU = {}
+
 EXPECTED_FAILURES = {
     "host": EVERY_DRIVER,
     "cuda": EVERY_DRIVER,
     "hip": EVERY_DRIVER | AS_A_ROCM_BUILD,
     "opencl": EVERY_DRIVER,
+    "borrow": EVERY_DRIVER | ON_THE_MOCK_OF_XPU,
 }

@@ -41,9 +41,19 @@ def _cache() -> str:
     return str(cache.writable_folder())
 
 
+def _face_for(driver: str) -> str:
+    """A driver that borrows needs the name that the installed PyTorch does not have."""
+    if driver not in drivers.AVAILABLE or not drivers.capabilities(Settings(driver)).lender:
+        return "cuda"
+    activation.require_torch()
+    from torchport.dispatch import borrowed
+
+    return "xpu" if borrowed.is_built("cuda") else "cuda"
+
+
 def _driver(name: str) -> str:
     if name != "native":
-        driver = drivers.open_driver(Settings(name))
+        driver = activation.open_driver(Settings(name, face=_face_for(name)))
         driver.probe()
         return driver.summary()
     activation.require_torch()
@@ -96,7 +106,17 @@ def _show(label: str, examine: Callable[[], str]) -> bool:
 def _self_test(driver: str, checks: list[str], *options: str) -> bool:
     """In a process of its own, so that a vendor's library that crashes is reported too."""
     print(f"self-test of `{driver}`", flush=True)
-    command = [*_RUN, "--driver", driver, *options, "-m", "torchport.commands.selftest", *checks]
+    command = [
+        *_RUN,
+        "--driver",
+        driver,
+        "--as",
+        _face_for(driver),
+        *options,
+        "-m",
+        "torchport.commands.selftest",
+        *checks,
+    ]
     status = subprocess.run(command).returncode
     if status < 0:
         print(f"\nthe self-test crashed: {signal.strsignal(-status)}")

@@ -59,6 +59,8 @@ def _explain(overloads: list[str], settings: Settings) -> str:
 
         collectives = served()
     capabilities = drivers.capabilities(settings)
+    if capabilities.lender:
+        activation.open_driver(settings)  # its routes are those of the installed build, so it needs one
     table = routes.table(capabilities, settings.face, collectives)
     told = explanation.of_routes(
         overloads, table, capabilities, settings.driver + " --discrete" * settings.discrete

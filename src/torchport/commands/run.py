@@ -133,7 +133,7 @@ def main(arguments: list[str]) -> int:
         )
     if settings.driver not in ("auto", "native"):
         with channel.starting(settings.encode()):
-            drivers.open_driver(settings)  # to fail before the program starts
+            drivers.check_usable(settings)  # to fail before the program starts
 
     with contextlib.suppress(TorchportError):  # whatever is wrong is said when torch is imported
         if drivers.is_virtual(dataclasses.replace(settings, driver=activation.choose_driver(settings))):

@@ -53,7 +53,6 @@ class BorrowedDriver(Driver):
         self.lender = self.capabilities.lender
         self.facts = LENDERS[self.lender]
         self.module: Any = getattr(torch, self.lender)
-        self._count = self.module.device_count  # before it is hidden
         if is_built(settings.face):
             raise TorchportError(
                 f"`--driver borrow` gives PyTorch's own GPU the other name, and torch {torch.__version__} "
@@ -75,11 +74,13 @@ class BorrowedDriver(Driver):
         self.part.begin(self.lender, self._describe_cards, self._pause)
 
     def count_devices(self) -> int:
-        return int(self._count())
+        return int(self.part.call(self.module.device_count))
 
     def describe(self, index: int, measured: Properties) -> Properties:
         card = self.part.call(functools.partial(self.module.get_device_properties, index))
-        numbers = {name: int(getattr(card, name, getattr(card, other, none))) for name, other, none in _PROPERTIES}
+        numbers = {
+            name: int(getattr(card, name, getattr(card, other, none))) for name, other, none in _PROPERTIES
+        }
         return {
             **numbers,
             **measured,
@@ -87,18 +88,19 @@ class BorrowedDriver(Driver):
             "gcnArchName": card.name,
             "has_fp64": numbers["has_double"],
             # CUDA gives kilohertz, and XPU megahertz.
-            "memory_clock_rate": (rate := getattr(card, "memory_clock_rate", 0)) * (1000 if rate < 100_000 else 1),
+            "memory_clock_rate": (rate := getattr(card, "memory_clock_rate", 0))
+            * (1000 if rate < 100_000 else 1),
             "uuid": uuid.UUID(str(card.uuid)).hex,
         }
 
     def probe(self) -> None:
-        if not self.count_devices():
+        if not works(self.lender):
             raise TorchportError(
                 f"PyTorch's `{self.lender}` finds no GPU. Install the card's driver, or use `--driver host`."
             )
 
     def summary(self) -> str:
-        return f"{self.count_devices()} x {self.module.get_device_name(0)}, on PyTorch's `{self.lender}` kernels"
+        return f"{self.module.device_count()} x {self.module.get_device_name(0)}, on PyTorch's `{self.lender}` kernels"
 
     def options(self) -> dict[str, str]:
         return {}

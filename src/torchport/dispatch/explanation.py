@@ -50,7 +50,10 @@ def beside_pytorch(overloads: Sequence[str], driver: str) -> str:
 
 def _steps(row: Routes, capabilities: Capabilities) -> Iterator[tuple[str, str]]:
     if row.is_lent:
-        yield "borrowed", f"PyTorch's `{capabilities.lender}` kernel, if all of the call's tensors are on one GPU"
+        yield (
+            "borrowed",
+            f"PyTorch's `{capabilities.lender}` kernel, if all of the call's tensors are on one GPU",
+        )
         return
     if row.planned:
         libraries = (capabilities.libraries.get(routine) for routine in row.planned.routines[:1])

@@ -112,7 +112,9 @@ def table(capabilities: Capabilities, face: str, collectives: Collection[str]) -
     for op, overload in planned.overloads_for(capabilities).items():
         rows[op, ""] = rows[op, ""]._replace(planned=overload.entry)
     if capabilities.lender:
-        rows |= {key: row._replace(is_lent=True) for key, row in rows.items() if _lends(*key, row, capabilities)}
+        rows |= {
+            key: row._replace(is_lent=True) for key, row in rows.items() if _lends(*key, row, capabilities)
+        }
     return rows
 
 

@@ -19,6 +19,12 @@ def open_driver(settings: Settings) -> Driver:
     return driver
 
 
+def check_usable(settings: Settings) -> None:
+    """As `open_driver`, before torch is imported. A driver that borrows from it cannot tell yet."""
+    if not capabilities(settings).lender:
+        open_driver(settings)
+
+
 def capabilities(settings: Settings) -> Capabilities:
     found: Capabilities = _module(settings).capabilities(settings)
     return found

@@ -63,7 +63,7 @@ def start(config: pytest.Config) -> None:
             given[name] = tuple(dict.fromkeys((*getattr(inherited, name), *more)))
         settings = dataclasses.replace(inherited, **given)
         if settings.driver not in ("auto", "native"):
-            drivers.open_driver(settings)
+            drivers.check_usable(settings)
         config.pluginmanager.register(Session(config, settings, page), "torchport-session")
 
 

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from drivers.rocm_build import link_all
+
 from torchport.toolchain import cache, cxx
 from torchport.toolchain.packages import package_folder
 

@@ -90,7 +90,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     std::this_thread::sleep_until(((Event*)event)->idle_at);
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
-    return std::chrono::duration<double, std::milli>(((Event*)end)->idle_at - ((Event*)start)->idle_at).count();
+    return std::chrono::duration<double, std::milli>(((Event*)end)->idle_at - ((Event*)start)->idle_at)
+        .count();
   }
 };
 
@@ -173,7 +174,8 @@ struct Hooks final : at::XPUHooksInterface {
 at::Tensor like(const at::Tensor& tensor, c10::Storage storage) {
   const auto keys = storage.device().is_cpu() ? c10::DispatchKeySet(c10::DispatchKey::CPU) : kKeys;
   at::Tensor made = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, tensor.dtype());
-  made.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+  made.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
+                                                    tensor.storage_offset());
   made._set_conj(tensor.is_conj()), made._set_neg(tensor.is_neg());
   return made;
 }
@@ -204,8 +206,9 @@ c10::Stack compute(const c10::OperatorHandle& op, c10::Stack stack, int device) 
   if (op.hasTag(at::Tag::nondeterministic_seeded)) {
     const auto given = std::ranges::find_if(stack, &IValue::isGenerator);
     cpu_state = cpu_default.get_state();
-    cpu_default.set_current_seed(draw(given == stack.end() ? at::detail::getXPUHooks().getDefaultGenerator(device)
-                                                           : std::exchange(*given, IValue()).toGenerator()));
+    cpu_default.set_current_seed(draw(given == stack.end()
+                                          ? at::detail::getXPUHooks().getDefaultGenerator(device)
+                                          : std::exchange(*given, IValue()).toGenerator()));
   }
   if (op.operator_name().name == "aten::_softmax" || op.operator_name().name == "aten::_log_softmax")
     TORCH_CHECK(!stack[2].toBool(), "the mock has no half_to_float");
@@ -225,7 +228,8 @@ void run(const c10::OperatorHandle& op, c10::Stack* stack) {
   std::vector<Pair> pairs;
   int device = -1;
   for (size_t i = 0; i < formals.size(); i++) {
-    if (arguments[i].isDevice()) device = index_of(arguments[i].toDevice()), arguments[i] = c10::Device(c10::kCPU);
+    if (arguments[i].isDevice())
+      device = index_of(arguments[i].toDevice()), arguments[i] = c10::Device(c10::kCPU);
     const bool written = formals[i].alias_info() && formals[i].alias_info()->isWrite();
     arguments[i] = mapped(arguments[i], [&](const at::Tensor& tensor) {
       if (tensor.is_cpu()) return tensor;
@@ -246,7 +250,8 @@ void run(const c10::OperatorHandle& op, c10::Stack* stack) {
   for (size_t i = 0; graph && i < formals.size(); i++)
     if (formals[i].alias_info() && formals[i].alias_info()->isWrite())
       mapped(arguments[i], [&](const at::Tensor& tensor) {
-        if (tensor.numel()) graph->undone.push_back([tensor, before = tensor.clone()] { tensor.copy_(before); });
+        if (tensor.numel())
+          graph->undone.push_back([tensor, before = tensor.clone()] { tensor.copy_(before); });
         return tensor;
       });
 
@@ -266,7 +271,8 @@ void run(const c10::OperatorHandle& op, c10::Stack* stack) {
         if (pair.cpu.is_same(result)) return pair.own;
       for (const Pair& pair : pairs)
         if (pair.cpu.is_alias_of(result)) return like(result, pair.own.storage());
-      if (std::ranges::any_of(arguments, [&](auto& given) { return given.isTensor() && given.toTensor().is_same(result); }))
+      if (std::ranges::any_of(
+              arguments, [&](auto& given) { return given.isTensor() && given.toTensor().is_same(result); }))
         return result;
       const at::Tensor own = like(result, upload(result.storage()));
       fresh.push_back(like(own, {{}, own.storage().nbytes(), {own.storage().mutable_data(), c10::kCPU}}));
@@ -276,8 +282,11 @@ void run(const c10::OperatorHandle& op, c10::Stack* stack) {
   if (!graph) return;
   graph->nodes.push_back([op, arguments, fresh, device = current_device] {
     auto target = fresh.begin();
-    for (const IValue& value : fresh.empty() ? (compute(op, arguments, device), c10::Stack()) : compute(op, arguments, device))
-      mapped(value, [&](const at::Tensor& result) { return target == fresh.end() ? result : (*target++).copy_(result); });
+    for (const IValue& value :
+         fresh.empty() ? (compute(op, arguments, device), c10::Stack()) : compute(op, arguments, device))
+      mapped(value, [&](const at::Tensor& result) {
+        return target == fresh.end() ? result : (*target++).copy_(result);
+      });
   });
 }
 
@@ -285,7 +294,8 @@ void run(const c10::OperatorHandle& op, c10::Stack* stack) {
 void choose_attention(const c10::OperatorHandle&, c10::Stack* stack) {
   const c10::Stack given = torch::jit::pop(*stack, 8);
   const bool learns = at::GradMode::is_enabled() && given[0].toTensor().requires_grad();
-  TORCH_CHECK(given[0].toTensor().is_xpu() && at::globalContext().userEnabledMathSDP(), "No available kernel.");
+  TORCH_CHECK(given[0].toTensor().is_xpu() && at::globalContext().userEnabledMathSDP(),
+              "No available kernel.");
   stack->push_back(int64_t(learns ? at::SDPBackend::math : at::SDPBackend::overrideable));
 }
 
@@ -316,7 +326,8 @@ void* last_queue() { return queue_of_last_kernel; }
 int64_t allocated() { return allocated_bytes; }
 void pause_for(int64_t nanoseconds) {
   Queue& queue = current_queue();
-  if (!queue.capture) queue.idle_at = std::max(queue.idle_at, Clock::now()) + std::chrono::nanoseconds(nanoseconds);
+  if (!queue.capture)
+    queue.idle_at = std::max(queue.idle_at, Clock::now()) + std::chrono::nanoseconds(nanoseconds);
 }
 
 Graph* begin_capture() { return current_queue().capture = new Graph; }

@@ -15,7 +15,8 @@ backend.install()
 
 aten = torch.ops.aten
 WITHOUT_A_KERNEL = {"aten::polygamma", "aten::polygamma.out"}  # so that a test can fall back
-WHOLE = {"aten::convolution", "aten::convolution_backward"}  # these would reach oneDNN
+# PyTorch's own would reach oneDNN, or a stub for XPU that only a real build has.
+WHOLE = {"aten::convolution", "aten::convolution_backward", "aten::copy_"}
 for op in {*torch._C._dispatch_get_registrations_for_dispatch_key("CPU"), *WHOLE} - WITHOUT_A_KERNEL:
     if op.startswith("aten::"):
         name, _, overload = op.partition(".")
@@ -62,9 +63,12 @@ class XPUGraph:
 
 torch._C._has_xpu = True
 torch._C._xpu_getDeviceCount = lambda: 2
+torch._C._xpu_getCurrentRawStream = lambda index: 0
 torch._C._xpu_init = lambda: None
-torch._C._xpu_getDevice = backend.device
-torch._C._xpu_setDevice = torch.xpu._exchange_device = torch.xpu._maybe_exchange_device = backend.exchange_device
+torch.xpu.default_generators = torch.Generator(), torch.Generator()  # only torch.xpu's own seeding uses them
+torch._C._xpu_getDevice = lambda: backend.device()
+torch._C._xpu_setDevice = torch.xpu._exchange_device = lambda index: backend.exchange_device(index)
+torch.xpu._maybe_exchange_device = lambda index: backend.exchange_device(index)
 torch._C._xpu_getMemoryInfo = lambda index: ((8 << 30) - backend.allocated(), 8 << 30)
 torch.xpu._get_device_properties = properties
 torch.xpu._sleep = lambda cycles: backend.pause_for(ctypes.c_int64(cycles))  # at a gigahertz

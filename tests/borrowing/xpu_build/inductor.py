@@ -33,7 +33,6 @@ Scheduler.create_backend = create_backend
 BaseSchedulerNode.is_cpu = lambda node: node.get_device() is not None
 config.xpu_backend = "cpp"
 config.triton_disable_device_detection = True
-torch._C._xpu_getCurrentRawStream = lambda index: 0
 torch._C._dynamo.guards._empty_strided_xpu = lambda sizes, strides, dtype: torch.empty_strided(
     sizes, strides, dtype=dtype, device="xpu"
 )

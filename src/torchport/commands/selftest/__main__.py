@@ -9,7 +9,7 @@ import warnings
 import torch
 
 from torchport.commands.selftest import graphs, kernels, libraries, memory, streams, training  # noqa: F401
-from torchport.commands.selftest.harness import CHECKS, Check, Skipped
+from torchport.commands.selftest.harness import CHECKS, DEVICE, Check, Skipped, gpu
 
 _SHOWN_LINES = 6
 _PROGRESS = "compiling kernels"
@@ -23,7 +23,7 @@ def _run(check: Check) -> tuple[str, str]:
     torch.manual_seed(0)
     try:
         check()
-        torch.cuda.synchronize()
+        gpu.synchronize()
     except Skipped as reason:
         return "skipped", str(reason)
     except Exception as error:
@@ -34,11 +34,9 @@ def _run(check: Check) -> tuple[str, str]:
 
 def main(wanted: list[str]) -> int:
     warnings.simplefilter("default")
-    card = torch.cuda.get_device_properties()
-    print(
-        f"  {torch.cuda.device_count()} x {card.name} ({card.gcnArchName}), {card.total_memory >> 20} MiB, "
-        f"{card.multi_processor_count} multiprocessors"
-    )
+    card = gpu.get_device_properties()
+    kind = f" ({card.gcnArchName}), {card.multi_processor_count} multiprocessors" if DEVICE == "cuda" else ""
+    print(f"  {gpu.device_count()} x {card.name}{kind}, {card.total_memory >> 20} MiB")
     verdicts, began = [], time.monotonic()
     for name, check in CHECKS.items():
         if wanted and not any(part in name for part in wanted):

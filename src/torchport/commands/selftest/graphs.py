@@ -2,13 +2,22 @@
 
 import torch
 
-from torchport.commands.selftest.harness import check, expect, keep_busy
+from torchport.commands.selftest.harness import (
+    DEVICE,
+    Skipped,
+    check,
+    expect,
+    gpu,
+    has_external_events,
+    keep_busy,
+    new_graph,
+)
 
 
 @check
 def a_replay_reads_new_values() -> None:
-    x, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x, graph = torch.zeros(100, device=DEVICE), new_graph()
+    with gpu.graph(graph):
         x.add_(1)
         y = x * 2
     expect(x.cpu().eq(0).all(), "capturing runs nothing")
@@ -20,14 +29,14 @@ def a_replay_reads_new_values() -> None:
 
 @check
 def a_capture_forks_and_joins() -> None:
-    x, side, graph = torch.ones(100, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    x, side, graph = torch.ones(100, device=DEVICE), gpu.Stream(), new_graph()
+    with gpu.graph(graph):
         root = x + 1
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        side.wait_stream(gpu.current_stream())
+        with gpu.stream(side):
             keep_busy(0.02)
             branch = root * 3
-        torch.cuda.current_stream().wait_stream(side)
+        gpu.current_stream().wait_stream(side)
         joined = branch + root
     graph.replay()
     expect(joined.cpu().eq(8).all(), "the join waits for the branch")
@@ -35,42 +44,44 @@ def a_capture_forks_and_joins() -> None:
 
 @check
 def copies_and_products_are_captured() -> None:
-    a, graph = torch.randn(16, 16).pin_memory(), torch.cuda.CUDAGraph()
+    a, graph = torch.randn(16, 16).pin_memory(), new_graph()
     squared = torch.empty(16, 16).pin_memory()
-    with torch.cuda.graph(graph):
-        there = a.cuda(non_blocking=True)
+    with gpu.graph(graph):
+        there = a.to(DEVICE, non_blocking=True)
         squared.copy_(there @ there, non_blocking=True)
     a.normal_()
     graph.replay()
-    torch.cuda.synchronize()
+    gpu.synchronize()
     torch.testing.assert_close(squared, a @ a, rtol=1e-4, atol=1e-4)
 
 
 @check
 def external_events_reach_into_a_graph() -> None:
-    before, after = torch.cuda.Event(external=True), torch.cuda.Event(external=True)
-    x, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
-    producer, consumer = torch.cuda.Stream(), torch.cuda.Stream()
+    if not has_external_events():
+        raise Skipped("there are no external events")
+    before, after = gpu.Event(external=True), gpu.Event(external=True)
+    x, graph = torch.zeros(100, device=DEVICE), new_graph()
+    producer, consumer = gpu.Stream(), gpu.Stream()
     before.record()
-    with torch.cuda.graph(graph):
+    with gpu.graph(graph):
         before.wait()
         x.mul_(2)
         after.record()
-    with torch.cuda.stream(producer):
+    with gpu.stream(producer):
         keep_busy(0.1)
         x.add_(3)
         before.record()
     graph.replay()
-    with torch.cuda.stream(consumer):
+    with gpu.stream(consumer):
         after.wait()
         expect(x.cpu().eq(6).all(), "the graph runs between the producer and the consumer")
 
 
 @check
 def each_replay_draws_fresh_numbers() -> None:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        drawn = torch.rand(100, device="cuda")
+    graph = new_graph()
+    with gpu.graph(graph):
+        drawn = torch.rand(100, device=DEVICE)
     graph.replay()
     first = drawn.cpu()
     graph.replay()
@@ -79,8 +90,8 @@ def each_replay_draws_fresh_numbers() -> None:
 
 @check
 def a_failed_capture_leaves_the_device_usable() -> None:
-    x, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
+    x, graph = torch.ones(1, device=DEVICE), new_graph()
+    with gpu.stream(gpu.Stream()):
         graph.capture_begin()
         refusals = 0
         for step in (x.item, graph.capture_end):
@@ -94,14 +105,14 @@ def a_failed_capture_leaves_the_device_usable() -> None:
 
 @check
 def an_unjoined_capture_leaves_its_streams_usable() -> None:
-    x, graph = torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
-    origin, side = torch.cuda.Stream(), torch.cuda.Stream()
-    torch.cuda.synchronize()
+    x, graph = torch.ones(1, device=DEVICE), new_graph()
+    origin, side = gpu.Stream(), gpu.Stream()
+    gpu.synchronize()
     refusal = ""
-    with torch.cuda.stream(origin):
+    with gpu.stream(origin):
         graph.capture_begin()
         side.wait_stream(origin)
-        with torch.cuda.stream(side):
+        with gpu.stream(side):
             x.add_(1)
         try:
             graph.capture_end()
@@ -109,7 +120,7 @@ def an_unjoined_capture_leaves_its_streams_usable() -> None:
             refusal = str(error)
     expect("unjoined" in refusal, "the capture is refused for its unjoined work")
     for stream in (origin, side):
-        with torch.cuda.stream(stream):
+        with gpu.stream(stream):
             x.mul_(2)
         stream.synchronize()
     expect(x.item() == 4, "both streams run their work afterwards")

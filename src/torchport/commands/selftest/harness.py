@@ -7,10 +7,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from torchport import drivers
+from torchport.dispatch import naming
+from torchport.face.api import devices
 from torchport.session import activation
 
 Check = Callable[[], None]
 CHECKS: dict[str, Check] = {}
+DEVICE, gpu = naming.device_type(), naming.device_module()
 
 
 class Skipped(Exception):
@@ -29,7 +33,25 @@ def expect(holds: object, claim: str) -> None:
 
 def keep_busy(seconds: float) -> None:
     """Holds up the current stream, so that a missing dependency shows."""
-    torch.cuda._sleep(int(seconds * 1000 * torch.cuda.get_device_properties().clock_rate))
+    if activation.active and activation.active.driver in drivers.AVAILABLE:
+        try:
+            devices.pause(seconds)
+        except NotImplementedError as lack:
+            raise Skipped(str(lack)) from None
+    else:
+        gpu._sleep(int(seconds * 1000 * gpu.get_device_properties().clock_rate))
+
+
+def new_graph() -> Any:
+    return getattr(gpu, f"{DEVICE.upper()}Graph")()
+
+
+def has_external_events() -> bool:
+    """torch.xpu has none, and PyTorch's device-generic events are not external."""
+    active = activation.active
+    return DEVICE == "cuda" and not (
+        active and active.driver in drivers.AVAILABLE and drivers.capabilities(active).lender
+    )
 
 
 @contextlib.contextmanager
@@ -45,7 +67,7 @@ def no_fallback() -> Iterator[None]:
 
 def agrees(function: Callable[..., Any], *inputs: Any, tolerance: float = 1e-4) -> None:
     """On the device, without a fallback, and as the CPU has it in float32 or better."""
-    on_device = tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs)
+    on_device = tree_map_only(torch.Tensor, lambda tensor: tensor.to(DEVICE), inputs)
     with no_fallback():
         actual = function(*on_device)
     expected = function(*tree_map_only(torch.Tensor, _widened, inputs))

@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from torchport.commands.selftest.harness import Skipped, agrees, check, expect, no_fallback
+from torchport.commands.selftest.harness import DEVICE, Skipped, agrees, check, expect, gpu, no_fallback
 
 
 @check
@@ -27,7 +27,8 @@ def sixteen_bit_floats_round_to_even() -> None:
 
 @check
 def double_precision() -> None:
-    if not getattr(torch.cuda.get_device_properties(), "has_double", True):
+    card = gpu.get_device_properties()
+    if not getattr(card, "has_double", getattr(card, "has_fp64", True)):
         raise Skipped("the device has no float64")
     agrees(lambda x: (x / 3).sum(0), torch.randn(50, 9, dtype=torch.double), tolerance=1e-12)
 
@@ -63,7 +64,7 @@ def scans_and_sorting() -> None:
 @check
 def random_numbers() -> None:
     with no_fallback():
-        first = torch.randn(20_000, device="cuda").cpu()
+        first = torch.randn(20_000, device=DEVICE).cpu()
     torch.manual_seed(0)
-    expect(first.equal(torch.randn(20_000, device="cuda").cpu()), "a seed gives the same numbers again")
+    expect(first.equal(torch.randn(20_000, device=DEVICE).cpu()), "a seed gives the same numbers again")
     expect(abs(first.mean()) < 0.05 and abs(first.std() - 1) < 0.05, "they are standard normal")

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from torchport.commands.selftest.harness import check, expect, keep_busy
+from torchport.commands.selftest.harness import DEVICE, check, expect, gpu, keep_busy
 
 
 @check
 def a_busy_stream_says_so() -> None:
-    stream, done = torch.cuda.Stream(), torch.cuda.Event()
+    stream, done = gpu.Stream(), gpu.Event()
     expect(stream.query() and done.query(), "a new stream and a new event are complete")
-    with torch.cuda.stream(stream):
+    with gpu.stream(stream):
         keep_busy(0.5)
         done.record()
     expect(not stream.query() and not done.query(), "neither is complete while the stream is busy")
@@ -24,33 +24,33 @@ def a_busy_stream_says_so() -> None:
 
 @check
 def an_event_orders_two_streams() -> None:
-    producer, consumer, ready = torch.cuda.Stream(), torch.cuda.Stream(priority=-1), torch.cuda.Event()
-    x = torch.zeros(1 << 16, device="cuda").add_(1)
-    torch.cuda.synchronize()
+    producer, consumer, ready = gpu.Stream(), gpu.Stream(priority=-1), gpu.Event()
+    x = torch.zeros(1 << 16, device=DEVICE).add_(1)
+    gpu.synchronize()
     for turn in (2, 3):  # the second time, the event is recorded again
-        with torch.cuda.stream(producer):
+        with gpu.stream(producer):
             keep_busy(0.05)
             x.add_(1)
             ready.record()
-        with torch.cuda.stream(consumer):
+        with gpu.stream(consumer):
             ready.wait()
             expect(x.clone().cpu().eq(turn).all(), "the consumer sees what the producer wrote")
 
 
 @check
 def the_device_waits_for_every_stream() -> None:
-    streams = [torch.cuda.Stream() for _ in range(3)]
+    streams = [gpu.Stream() for _ in range(3)]
     for stream in streams:
-        with torch.cuda.stream(stream):
+        with gpu.stream(stream):
             keep_busy(0.05)
-    torch.cuda.synchronize()
+    gpu.synchronize()
     expect(all(stream.query() for stream in streams), "all are idle")
 
 
 @check
 def events_measure_time() -> None:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    x = torch.zeros(8, device="cuda").add_(1)
+    start, end = gpu.Event(enable_timing=True), gpu.Event(enable_timing=True)
+    x = torch.zeros(8, device=DEVICE).add_(1)
     before = time.perf_counter()
     start.record()
     start.synchronize()
@@ -65,8 +65,8 @@ def events_measure_time() -> None:
 @check
 def threads_launch_at_once() -> None:
     def count_in_steps_of(step: int) -> list[float]:
-        with torch.cuda.stream(torch.cuda.Stream()):
-            x = torch.zeros(8, device="cuda")
+        with gpu.stream(gpu.Stream()):
+            x = torch.zeros(8, device=DEVICE)
             for _ in range(200):
                 x.add_(step)
             return x.tolist()

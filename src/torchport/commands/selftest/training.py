@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchport.commands.selftest.harness import check, expect, no_fallback
+from torchport.commands.selftest.harness import DEVICE, check, expect, no_fallback
 
 _STEPS, _WIDTH, _HEADS, _LENGTH, _WORDS = 4, 32, 2, 16, 50
 
@@ -73,7 +73,7 @@ def _trains_like_the_cpu(
         return torch.tensor(seen)
 
     with no_fallback(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        on_device = losses("cuda")
+        on_device = losses(DEVICE)
     torch.testing.assert_close(on_device, losses("cpu"), rtol=2e-3, atol=0)
     expect(on_device[-1] < on_device[0], "the loss falls")
 

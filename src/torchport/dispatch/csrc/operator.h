@@ -44,8 +44,8 @@ struct Claim {
   Traits traits;
   std::string rule;  // an operator like those, which comes first: see Note [The card's rules]
   When rule_applies = When::kAlways;
-  TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, is_lent, composite, cpu_composite, last, why,
-            traits, rule, rule_applies)
+  TP_FIELDS(Claim, cpu_key, has_plans, uses_libraries, above_autograd, is_lent, composite, cpu_composite,
+            last, why, traits, rule, rule_applies)
 };
 
 // A kernel's inner calls are part of one device operator: no mode of the user's may see them.

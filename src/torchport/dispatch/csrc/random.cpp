@@ -105,7 +105,8 @@ class DeviceGenerator final : public c10::GeneratorImpl {
 DeviceGenerator& checked(const at::Generator& generator) {
   TORCH_CHECK(generator.device().type() == device_type, "Expected a '", device_type,
               "' device type for generator but found '", generator.device().type(), "'");
-  TORCH_CHECK_NOT_IMPLEMENTED(!lender, "torchport: PyTorch has no kernel for this random operator on this GPU. "
+  TORCH_CHECK_NOT_IMPLEMENTED(!lender,
+                              "torchport: PyTorch has no kernel for this random operator on this GPU. "
                               "Call it on the CPU, or use another --driver.");
   return *generator.get<DeviceGenerator>();
 }

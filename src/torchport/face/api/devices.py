@@ -23,6 +23,7 @@ _DEFAULT_PROPERTIES = {
     "pci_domain_id": 0,
     "xcc_count": None,
 }
+_native: Native = None
 
 
 class DeviceProperties(SimpleNamespace):
@@ -43,8 +44,16 @@ class CudaError(IntEnum):
     not_registered = 713
 
 
+def pause(seconds: float) -> None:
+    """Keeps the current stream busy. Older releases of torch.xpu have no call for that."""
+    naming.device_module().init()
+    _native.pause(int(seconds * 1e9))
+
+
 def install(native: Native, driver: Driver, memory_limit: int | None) -> None:
     """What torch.cuda and torch.xpu have in common."""
+    global _native
+    _native = native
     module = naming.device_module()
 
     def count() -> int:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from torchport.dispatch import naming
 from torchport.dispatch.borrowed import BorrowedDriver
 from torchport.face.borrowing.graphs import graph_class
@@ -21,15 +19,17 @@ def install(driver: BorrowedDriver) -> None:
 def _hide_lender(driver: BorrowedDriver) -> None:
     """Libraries that find both names take the lender's, on which autograd no longer works."""
     is_lending, face = driver.part.is_lending, naming.device_type()
-    for name, nothing in (("is_available", False), ("is_initialized", False), ("device_count", 0)):
+    absent = {"_is_compiled": False, "is_available": False}
 
-        @wrap(driver.module, name)
-        def of_lender(original: Any, nothing: object = nothing) -> Any:
-            return original() if is_lending() else nothing
+    def show_only_if(lending: bool, module: object, answers: dict[str, object]) -> None:
+        for name, answer in answers.items():
 
-    @wrap(getattr(torch, face), "is_available")
-    def of_face(original: Any) -> bool:
-        return not is_lending() and original()
+            @wrap(module, name)
+            def ask(original: Any, answer: object = answer) -> Any:
+                return original() if is_lending() == lending else answer
+
+    show_only_if(True, driver.module, absent | {"is_initialized": False, "device_count": 0})
+    show_only_if(False, naming.device_module(), absent)
 
     @wrap(driver.module, "_lazy_init")
     def initialize(original: Any) -> None:

@@ -52,7 +52,9 @@ def graph_class(driver: BorrowedDriver) -> type[GraphBase]:
         def register_generator_state(self, generator: torch.Generator) -> None:
             lent = self._lent
             if not hasattr(lent, "register_generator_state"):
-                unsupported(f"a generator of your own in a graph of `{driver.lender}`", "Use the default one.")()
+                unsupported(
+                    f"a generator of your own in a graph of `{driver.lender}`", "Use the default one."
+                )()
             part.call_on(-1, lambda: lent.register_generator_state(part.lend_generator(generator)))
 
         def _end_lent_capture(self) -> None:

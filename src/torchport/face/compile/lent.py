@@ -37,12 +37,16 @@ class _Halves:
 
     def compile(self, graph: GraphModule, inputs: Sequence[Any]) -> _Boxed:
         values = [node.meta.get("val") for node in graph.graph.nodes]
-        device = next((each.device.index for each in tree_leaves([inputs, values]) if naming.is_on_device(each)), -1)
+        device = next(
+            (each.device.index for each in tree_leaves([inputs, values]) if naming.is_on_device(each)), -1
+        )
         try:
             with self._compiler.config.patch(self._patches):
                 compiled = self._driver.part.call_on(device, lambda: self._compile_lent(graph, inputs))
         except torch._inductor.exc.InductorError as error:
-            say_once(f"torch.compile failed in Inductor ({paths.cause_of(error)}), so graphs run operator by operator")
+            say_once(
+                f"torch.compile failed in Inductor ({paths.cause_of(error)}), so graphs run operator by operator"
+            )
             return torch._functorch.aot_autograd.make_boxed_func(graph.forward)  # type: ignore[no-any-return]
         return _lending(self._driver, compiled, device, _mutated_inputs(graph))
 
@@ -75,7 +79,9 @@ class _Halves:
         return torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=device)
 
     def _device(self, device: torch.device) -> torch.device:
-        return torch.device(self._driver.lender, device.index) if device.type == naming.device_type() else device
+        return (
+            torch.device(self._driver.lender, device.index) if device.type == naming.device_type() else device
+        )
 
     def _renamed(self, graph: GraphModule) -> GraphModule:
         lent = GraphModule(graph, copy.deepcopy(graph.graph))
@@ -109,7 +115,10 @@ def _lending(driver: BorrowedDriver, compiled: _Boxed, device: int, mutated: lis
         index = device if device >= 0 else naming.device_module().current_device()
         watched = list(inputs) if part.is_watched(index) else None
         # The list is emptied, so that the compiled code can free each input after its last use.
-        lent = [part.lend(each) if isinstance(each, Tensor) and each.device.type == face else each for each in inputs]
+        lent = [
+            part.lend(each) if isinstance(each, Tensor) and each.device.type == face else each
+            for each in inputs
+        ]
         inputs.clear()
         results = part.call_on(index, functools.partial(compiled, lent))
         results = [part.take_back(each) if _is_lent(each, driver) else each for each in results]
@@ -118,7 +127,11 @@ def _lending(driver: BorrowedDriver, compiled: _Boxed, device: int, mutated: lis
         else:
             read = list(filter(naming.is_on_device, watched))
             given = {each.untyped_storage().data_ptr() for each in read}
-            made = [each for each in filter(naming.is_on_device, results) if each.untyped_storage().data_ptr() not in given]
+            made = [
+                each
+                for each in filter(naming.is_on_device, results)
+                if each.untyped_storage().data_ptr() not in given
+            ]
             changed = [watched[place] for place in mutated if naming.is_on_device(watched[place])]
             part.note_call("compiled graph", index, made, changed, read)
         return results
@@ -129,12 +142,17 @@ def _lending(driver: BorrowedDriver, compiled: _Boxed, device: int, mutated: lis
 
 def install_inductor(driver: BorrowedDriver, compiler: Any) -> None:
     from torch._dynamo.backends.common import aot_autograd
+    from torch._dynamo.device_interface import get_interface_for_device
     from torch._functorch.partitioners import min_cut_rematerialization_partition
     from torch._inductor.compile_worker import subproc_pool
 
     for name in ("fake_tensor_prop", "_recursive_joint_graph_passes", "compile_fx_inner"):
         get(compiler, name)
-    driver.part.call(torch._inductor.utils.get_gpu_type)  # which keeps its answer
+    # These two keep what they first found, when the lender was hidden.
+    torch._inductor.utils.get_gpu_type.cache_clear()
+    driver.part.call(torch._inductor.utils.get_gpu_type)
+    raw_stream = get(torch._C, f"_{driver.lender}_getCurrentRawStream")
+    replace(get_interface_for_device(driver.lender), get_raw_stream=staticmethod(raw_stream))
 
     @wrap(subproc_pool, "python_subprocess_env")
     def leave_workers_alone(original: Any) -> dict[str, str]:

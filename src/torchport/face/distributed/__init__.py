@@ -31,7 +31,9 @@ def install(driver: Driver, recorder: Recorder, checks: bool) -> dict[str, Kerne
             part()  # for its timer
             original(*arguments, **options)
 
-        chooser = lent.LentLinks(driver, part) if isinstance(driver, BorrowedDriver) else links.Links(driver, part)
+        chooser = (
+            lent.LentLinks(driver, part) if isinstance(driver, BorrowedDriver) else links.Links(driver, part)
+        )
         nccl.install(lambda: (part(), host_work.part()), chooser)
         work.install()
         collectives.install_batches(chooser)

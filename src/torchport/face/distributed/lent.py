@@ -28,7 +28,13 @@ class LentCommunicator:
     """Its methods that are named as NCCL's functions take their arguments, and answer a work."""
 
     def __init__(
-        self, driver: BorrowedDriver, native: Native, backend: Any, members: Sequence[int], rank: int, device: int
+        self,
+        driver: BorrowedDriver,
+        native: Native,
+        backend: Any,
+        members: Sequence[int],
+        rank: int,
+        device: int,
     ) -> None:
         self.members, self.rank, self.device = members, rank, device
         self._part, self._native, self._backend = driver.part, native, backend
@@ -69,11 +75,17 @@ class LentCommunicator:
         return self._backend.broadcast([self._in_place(sent, received, count, dtype)], options)
 
     def ncclAllGather(self, sent: int, received: int, count: int, dtype: int) -> Any:
-        whole, part = self._tensor(received, count * len(self.members), dtype), self._tensor(sent, count, dtype)
+        whole, part = (
+            self._tensor(received, count * len(self.members), dtype),
+            self._tensor(sent, count, dtype),
+        )
         return self._backend._allgather_base(whole, part, self._options(_c10d.AllgatherOptions))
 
     def ncclReduceScatter(self, sent: int, received: int, count: int, dtype: int, op: int) -> Any:
-        whole, part = self._tensor(sent, count * len(self.members), dtype), self._tensor(received, count, dtype)
+        whole, part = (
+            self._tensor(sent, count * len(self.members), dtype),
+            self._tensor(received, count, dtype),
+        )
         options = self._options(_c10d.ReduceScatterOptions, reduceOp=_OPS[op])
         return self._backend._reduce_scatter_base(part, whole, options)
 
@@ -117,7 +129,9 @@ class LentLinks(Links):
         self._opened[key := f"{group.group_name}/{name}"] += 1  # a rank may come again with another card
         store = dist.PrefixStore(f"{name}/{self._opened[key]}", group.get_group_store())
         kind = getattr(_c10d, self._borrowed.facts.process_group)
-        backend = self._borrowed.part.call_on(device, lambda: kind(store, members.index(peers.rank), len(members)))
+        backend = self._borrowed.part.call_on(
+            device, lambda: kind(store, members.index(peers.rank), len(members))
+        )
         return LentCommunicator(self._borrowed, self._part(), backend, members, peers.rank, device)
 
     def _card(self, device: int) -> bytes:

@@ -5,10 +5,10 @@
 // lender is a driver, reached through c10's interfaces: it gives the allocator its segments, and the streams
 // and events their handles. So the checker, the trace and the rules of graphs are those of every driver.
 //
-// A call is lent as `host` gives one to a CPU kernel. Each tensor gets a twin of the lender's type on the same
-// bytes, the lender's kernel runs, and its results are relabelled. Meanwhile a Scope is open, and on this
-// thread PyTorch is as it was built: its accelerator is the lender, whose current stream is ours. Only the
-// lender's allocator is changed, to take blocks from ours. Outside a Scope, the lender is hidden.
+// A call is lent as `host` gives one to a CPU kernel. Each tensor gets a twin of the lender's type on the
+// same bytes, the lender's kernel runs, and its results are relabelled. Meanwhile a Scope is open, and on
+// this thread PyTorch is as it was built: its accelerator is the lender, whose current stream is ours. Only
+// the lender's allocator is changed, to take blocks from ours. Outside a Scope, the lender is hidden.
 #include <torch/csrc/utils/pybind.h>
 
 #include "dispatch/csrc/bindings/bindings.h"
@@ -76,7 +76,8 @@ TP_MODULE(borrow) {
   });
   module.def("note_call", note_call);
   module.def("lend", [](const at::Tensor& tensor) { return twin_of(tensor, view_of(tensor.storage())); });
-  module.def("take_back", [](const at::Tensor& tensor) { return tensor_like(tensor, take_back(tensor.storage())); });
+  module.def("take_back",
+             [](const at::Tensor& tensor) { return tensor_like(tensor, take_back(tensor.storage())); });
   module.def("lend_bytes", [](uintptr_t data, size_t bytes, int device) {
     return bytes_at(reinterpret_cast<void*>(data), bytes, lender_device(device));
   });

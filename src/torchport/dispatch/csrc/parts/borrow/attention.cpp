@@ -1,4 +1,5 @@
-// scaled_dot_product_attention. PyTorch's own would choose a kernel by the face's name, so the lender is asked.
+// scaled_dot_product_attention. PyTorch's own would choose a kernel by the face's name, so the lender is
+// asked.
 #include <ATen/SDPBackend.h>
 #include <ATen/ops/_fused_sdp_choice_ops.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
@@ -11,8 +12,8 @@
 #include <ATen/ops/where.h>
 
 #include "dispatch/csrc/backend.h"
-#include "dispatch/csrc/parts/borrow/borrow.h"
 #include "dispatch/csrc/layouts.h"
+#include "dispatch/csrc/parts/borrow/borrow.h"
 
 namespace tp::borrowing {
 namespace {
@@ -63,36 +64,41 @@ at::Tensor with_aligned_rows(const at::Tensor& bias) {
     is_aligned &= bias.sym_stride(axis).maybe_as_int().value_or(1) % kEfficientMaskUnit == 0;
   if (is_aligned) return bias;
   const c10::SymInt length = bias.sym_size(-1);
-  return at::pad_symint(bias, {0, kEfficientMaskUnit - length % kEfficientMaskUnit}).slice_symint(-1, 0, length);
+  return at::pad_symint(bias, {0, kEfficientMaskUnit - length % kEfficientMaskUnit})
+      .slice_symint(-1, 0, length);
 }
 
 // The others go to PyTorch's own composite, which refuses them or computes them plainly.
 bool is_ordinary(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value, const Mask& mask) {
   for (const at::Tensor* input : {&query, &key, &value})
-    if (has_parts(*input) || input->dim() != 4 || input->sym_numel() == 0 || input->dtype() != query.dtype() ||
-        input->device() != query.device())
+    if (has_parts(*input) || input->dim() != 4 || input->sym_numel() == 0 ||
+        input->dtype() != query.dtype() || input->device() != query.device())
       return false;
-  return !mask || mask->dtype() == c10::kBool || mask->dtype() == c10::kFloat || mask->dtype() == query.dtype();
+  return !mask || mask->dtype() == c10::kBool || mask->dtype() == c10::kFloat ||
+         mask->dtype() == query.dtype();
 }
 
 at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value, const Mask& given,
                   double dropout, bool is_causal, std::optional<double> scale, bool grouped) {
   using enum at::SDPBackend;
   const Mask mask = given && given->defined() ? given : std::nullopt;
-  const auto choice = on_device(query) && is_ordinary(query, key, value, mask)
-                          ? at::SDPBackend(choose(query, key, value, mask, dropout, is_causal, scale, grouped))
-                          : math;
-  const bool for_backward = at::GradMode::is_enabled() && (query.requires_grad() || key.requires_grad() ||
-                                                           value.requires_grad() || (mask && mask->requires_grad()));
+  const auto choice =
+      on_device(query) && is_ordinary(query, key, value, mask)
+          ? at::SDPBackend(choose(query, key, value, mask, dropout, is_causal, scale, grouped))
+          : math;
+  const bool for_backward =
+      at::GradMode::is_enabled() && (query.requires_grad() || key.requires_grad() || value.requires_grad() ||
+                                     (mask && mask->requires_grad()));
   const double infinity = std::numeric_limits<double>::infinity();
   switch (choice) {
     case flash_attention: {
       const c10::SymInt features = query.sym_size(-1);
       const double factor = scale.value_or(1 / std::sqrt(double(features.guard_int(__FILE__, __LINE__))));
       const at::Tensor output = std::get<0>(at::_scaled_dot_product_flash_attention(
-          padded(query, flash_head_unit), padded(key, flash_head_unit), padded(value, flash_head_unit), dropout,
-          is_causal, /*return_debug_mask=*/false, factor));
-      return output.sym_size(-1) == value.sym_size(-1) ? output : output.slice_symint(-1, 0, value.sym_size(-1));
+          padded(query, flash_head_unit), padded(key, flash_head_unit), padded(value, flash_head_unit),
+          dropout, is_causal, /*return_debug_mask=*/false, factor));
+      return output.sym_size(-1) == value.sym_size(-1) ? output
+                                                       : output.slice_symint(-1, 0, value.sym_size(-1));
     }
     case efficient_attention: {
       Mask bias = as_bias(mask, query, -infinity);
@@ -103,13 +109,16 @@ at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tens
                                                                      dropout, is_causal, scale));
     }
     case cudnn_attention:
-      return std::get<0>(at::_scaled_dot_product_cudnn_attention(query, key, value,
-          as_bias(mask, query, kHiddenForCudnn), for_backward, dropout, is_causal, /*return_debug_mask=*/false, scale));
+      return std::get<0>(at::_scaled_dot_product_cudnn_attention(
+          query, key, value, as_bias(mask, query, kHiddenForCudnn), for_backward, dropout, is_causal,
+          /*return_debug_mask=*/false, scale));
     case overrideable:
-      return std::get<0>(at::_scaled_dot_product_fused_attention_overrideable(query, key, value,
-          as_bias(mask, query, -infinity), dropout, is_causal, /*return_debug_mask=*/false, scale));
+      return std::get<0>(at::_scaled_dot_product_fused_attention_overrideable(
+          query, key, value, as_bias(mask, query, -infinity), dropout, is_causal, /*return_debug_mask=*/false,
+          scale));
     default:
-      return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, scale, grouped);
+      return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, scale,
+                                                      grouped);
   }
 }
 

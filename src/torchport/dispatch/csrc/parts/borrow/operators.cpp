@@ -57,8 +57,9 @@ class Loan {
 
   at::Tensor result(at::Tensor lent) {
     if (!is_lent(lent)) return lent;
-    TORCH_CHECK_NOT_IMPLEMENTED(!lent.is_quantized(),
-                                "torchport has no quantized tensors on the device. Keep this tensor on the CPU.");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !lent.is_quantized(),
+        "torchport has no quantized tensors on the device. Keep this tensor on the CPU.");
     if (lent.use_count() > 1)
       for (const Pair& pair : pairs_)
         if (pair.twin.is_same(lent)) return pair.face;
@@ -155,8 +156,7 @@ bool serve_by_lender(Operator& op, c10::Stack& stack) {
 
 void assign_by_lender(const at::Tensor& to, const at::Tensor& from) {
   Stream& stream = stream_for(to);
-  launch(
-      stream, "aten::copy_", [&] { return Accesses{reading(from), writing(to)}; }, [](Queue) {});
+  launch(stream, "aten::copy_", [&] { return Accesses{reading(from), writing(to)}; }, [](Queue) {});
   const Scope scope(stream);
   Loan loan;
   const at::Tensor target = loan.lend(to, /*written=*/true);

@@ -61,14 +61,17 @@ void share_allocator() {
   c10::Allocator* theirs = c10::GetAllocator(lender_type);
   free_by_lender = theirs->raw_deleter();
   allocate_by_lender = intercept(theirs, &c10::Allocator::allocate, allocate_in_scope);
-  intercept(theirs, &c10::Allocator::raw_deleter, +[](const c10::Allocator*) -> c10::DeleterFnPtr {
-    return [](void* data) {
-      if (!CachingAllocator::free(data)) free_by_lender(data);
-    };
-  });
+  intercept(
+      theirs, &c10::Allocator::raw_deleter, +[](const c10::Allocator*) -> c10::DeleterFnPtr {
+        return [](void* data) {
+          if (!CachingAllocator::free(data)) free_by_lender(data);
+        };
+      });
 }
 
-c10::DataPtr allocate_segment(size_t bytes) { return allocate_by_lender(c10::GetAllocator(lender_type), bytes); }
+c10::DataPtr allocate_segment(size_t bytes) {
+  return allocate_by_lender(c10::GetAllocator(lender_type), bytes);
+}
 
 // PyTorch allows one accelerator, and autograd orders streams only on that one.
 void hide_lender() {

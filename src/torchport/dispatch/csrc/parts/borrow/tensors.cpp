@@ -77,7 +77,8 @@ at::Tensor bytes_at(const void* data, size_t bytes, c10::Device device) {
 
 void copy_by_lender(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   const c10::impl::ExcludeDispatchKeyGuard hidden(kHiddenFromKernels);
-  at::_ops::copy_::redispatch(c10::DispatchKeySet(lender_key), const_cast<at::Tensor&>(to), from, non_blocking);
+  at::_ops::copy_::redispatch(c10::DispatchKeySet(lender_key), const_cast<at::Tensor&>(to), from,
+                              non_blocking);
 }
 
 }  // namespace tp::borrowing
