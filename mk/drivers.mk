@@ -29,3 +29,11 @@ test-collectives: setup amd-headers
 # It needs an NVIDIA GPU, CUDA 13 and a CUDA build of PyTorch.
 drivers-on-nvidia: setup amd-headers
 	$(PYTHON) tests/drivers/on_nvidia.py $(ARGS)
+
+.PHONY: test-borrow borrow-on-nvidia
+test-borrow: setup
+	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/borrowing/test_mock.py $(ARGS)
+
+# It needs an NVIDIA GPU, and a CUDA build of PyTorch with torchvision.
+borrow-on-nvidia: setup
+	TORCHPORT_TEST_DRIVER=cuda $(PYTHON) -m pytest tests/borrowing/test_mirror.py $(ARGS)

@@ -37,6 +37,7 @@ PROGRAMS = [
     "tests/probes",
     "tests/test_vendor_headers.py",
     "tests/watching",
+    "tests/borrowing/test_mirror.py",
 ]
 # One process serves them all, as starting PyTorch costs more than most of them.
 ON_THE_DEVICE = [

@@ -1,5 +1,8 @@
-"""Under `--driver borrow --as xpu --check` beside a CUDA build. It asks for no computed value, so it also runs
-over the stand-in for NVIDIA's runtime, where PyTorch's own allocator, graphs and NCCL group are the real ones."""
+"""For `--driver borrow --as xpu --check` beside a CUDA build.
+
+It asks for no computed value, so it also runs over the stand-in for NVIDIA's runtime. PyTorch's allocator,
+generators, graphs and NCCL group are then the real ones.
+"""
 
 import tempfile
 
@@ -8,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
-import torchport.testing
+import torchport
 from torchport.session import activation
 
 assert (torch.xpu.is_available(), torch.cuda.is_available()) == (True, False)
@@ -56,10 +59,10 @@ gathered = torch.empty_like(x)
 dist.all_gather_into_tensor(gathered, x)
 assert gathered.cpu().equal(sent)
 dist.destroy_process_group()
-assert not torchport.testing.findings() and not activation.recorder.fallbacks()
+assert not torchport.get_findings() and not activation.recorder.fallbacks()
 
 with torch.xpu.stream(torch.xpu.Stream()):
-    x.add_(1)  # races with nothing, as the CPU has waited
+    x.add_(1)
 x.neg()
-assert [finding.rule for finding in torchport.testing.findings()] == ["stream-race"]
+assert [finding.rule for finding in torchport.get_findings()] == ["stream-race"]
 print("passed")

@@ -133,7 +133,9 @@ def test_a_graph_captures_fused_kernels():
     assert result.tolist() == [200] * 4
 
 
-def test_gradients_that_would_need_atomics_come_from_our_kernels():
+def test_gradients_that_would_need_atomics_come_from_our_kernels(monkeypatch):
+    monkeypatch.setenv("CI", "true")  # Inductor then refuses an operator that it could have decomposed
+
     def loss(table, tokens):
         image = F.embedding(tokens, table).relu()
         return F.max_pool2d(F.interpolate(image, scale_factor=2, mode="bicubic"), 3, 2).square().sum()

@@ -75,6 +75,7 @@ def test_capabilities_are_known_without_the_hardware():
 
     assert having("runs_kernels") == {"cuda", "hip", "opencl"}
     assert drivers.capabilities(Settings("host", discrete=True)).runs_kernels
+    assert having("lender") == {"borrow"} and having("shares_memory") == {"host"}
     assert having("runs_triton") == {"cuda", "hip"}
     for fact in ("runs_nvidia_binaries", "seen_by_nvidia_tools"):
         assert having(fact) == {"cuda"}

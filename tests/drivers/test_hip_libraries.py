@@ -63,7 +63,7 @@ def test_a_capture_that_would_need_more_handles(run):
     program = """
         eye, there, graph = torch.eye(6).cuda(), (image.cuda(), weight.cuda()), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            convolved, origin = F.conv2d(*there), torch.cuda.current_stream()
+            convolved, _, origin = F.conv2d(*there), eye @ eye, torch.cuda.current_stream()
             for side in (torch.cuda.Stream() for _ in range(4)):
                 side.wait_stream(origin)
                 try:

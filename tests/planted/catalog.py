@@ -33,6 +33,7 @@ class Bug:
         return mended
 
 
+EACH = Path(__file__).with_name("each.py")
 BUGS = [Bug(path) for path in sorted(Path(__file__).resolve().with_name("bugs").glob("*.py"))]
 
 

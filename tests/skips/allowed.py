@@ -43,6 +43,7 @@ ALLOWED = [
     Skip("test_compile.py::test_triton*", "`make triton-tests` installs Triton", NO_TRITON),
     Skip("test_vendor_headers.py::*", "*.h is not installed", NO_CUDA_WHEEL),
     Skip("watching/*", "needs a CUDA build of PyTorch", NO_CUDA_WHEEL),
+    Skip("borrowing/test_mirror.py::*", "needs a CUDA build of PyTorch", NO_CUDA_WHEEL),
     Skip("workflows/test_torchvision.py", "could not import 'torchvision'*", NO_CUDA_WHEEL),
     Skip("workflows/test_newer_calls.py::*", "came with torch 2.*"),
     Skip("test_routes.py::test_the_list_of_fallbacks_*", "the list is of torch 2.13"),
@@ -63,6 +64,7 @@ ALLOWED = [
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),
     # Too slow for CI.
+    Skip("borrowing/test_mock.py::*", "see `make test-borrow`", not IS_LONG),
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", not IS_LONG),
     Skip("drivers/*", "see `make test-drivers`", not IS_LONG),
     Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", not IS_LONG),
@@ -76,6 +78,7 @@ ALLOWED = [
     Skip("kernels/in_process/test_attention.py::*", "needs cuDNN", DRIVER != "cuda"),
     Skip("kernels/in_process/test_models.py::*", "the models are for the virtual GPU"),
     Skip("kernels/test_kernels.py::test_overlay", "needs an NVIDIA GPU and *", DRIVER != "cuda"),
+    Skip("borrowing/test_mirror.py::*", "needs an NVIDIA GPU", DRIVER != "cuda"),
     Skip("watching/*::test_real_programs_*", "needs *", DRIVER != "cuda"),
     Skip("*", "* for x86", NOT_X86),
 ]

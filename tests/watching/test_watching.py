@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 from conformance.launch import DRIVER, under_torchport
-from planted.catalog import BUGS, Bug
+from planted.catalog import BUGS, EACH, Bug
 
-from torchport.toolchain import cxx
+from watching import stand_in
 
 HERE = Path(__file__).parent
 ON_A_GPU = DRIVER == "cuda"
@@ -24,17 +24,13 @@ pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA bui
 def environment(tmp_path_factory):
     if ON_A_GPU:
         return {}
-    library = tmp_path_factory.mktemp("runtime") / "libcuda.so.1"
-    headers = Path(torch.__file__).parents[1] / "nvidia/cu13/include"
-    flags = ["-std=c++20", "-w", "-shared", "-fPIC", f"-I{headers}", f"-Wl,-soname,{library.name}"]
-    cxx.run_compiler([*flags, HERE / "runtime.cpp", "-o", library])
-    return {"LD_PRELOAD": str(library), "DISABLE_ADDMM_CUDA_LT": "1"}
+    return stand_in(tmp_path_factory.mktemp("runtime"))
 
 
 def test_planted_bugs_are_found_and_sound_programs_pass(environment, tmp_path):
     expected = {str(bug.path): [list(bug.expected)] for bug in ALL}
     expected |= {str(path): [] for path in [HERE / "sound.py", *(bug.write_mended(tmp_path) for bug in ALL)]}
-    command = under_torchport("--check", HERE / "each.py", *expected, driver="overlay")
+    command = under_torchport("--check", EACH, *expected, driver="overlay")
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=1500)
     outcomes = dict(map(json.loads, done.stdout.splitlines()))
     assert outcomes.keys() == expected.keys(), done.stderr

@@ -56,7 +56,8 @@ class BorrowedDriver(Driver):
         if is_built(settings.face):
             raise TorchportError(
                 f"`--driver borrow` gives PyTorch's own GPU the other name, and torch {torch.__version__} "
-                f"calls its own `{settings.face}` already. Add `--as {self.lender}`, or use `--driver native`."
+                f"calls its own `{settings.face}` already. Add `--as {self.lender}`, or use "
+                "`--driver native`."
             )
         if not is_built(self.lender):
             raise TorchportError(
@@ -100,7 +101,8 @@ class BorrowedDriver(Driver):
             )
 
     def summary(self) -> str:
-        return f"{self.module.device_count()} x {self.module.get_device_name(0)}, on PyTorch's `{self.lender}` kernels"
+        cards = f"{self.module.device_count()} x {self.module.get_device_name(0)}"
+        return f"{cards}, on PyTorch's `{self.lender}` kernels"
 
     def options(self) -> dict[str, str]:
         return {}

@@ -138,7 +138,7 @@ def do_nothing(*arguments: object, **options: object) -> None:
 
 
 def refuse_other_cuda_calls(keeps_the_wheels: bool) -> None:
-    """Whatever is not provided afterwards must not reach a CUDA wheel's own runtime, unless it is borrowed."""
+    """Whatever is not provided afterwards must not reach a CUDA wheel's runtime, unless that lends."""
 
     def explain_absence(name: str) -> NoReturn:  # on a CPU wheel, where `hasattr` must stay false
         ours = ", as torchport does not support it" if name.startswith("_cuda_") else ""

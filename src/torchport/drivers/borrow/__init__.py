@@ -1,4 +1,4 @@
-"""The installed PyTorch's own GPU backend. It is reached through PyTorch, so dispatch/borrowed.py opens it."""
+"""The installed PyTorch's own GPU backend. That needs torch, so dispatch/borrowed.py opens it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

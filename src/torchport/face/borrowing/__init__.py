@@ -35,8 +35,8 @@ def _hide_lender(driver: BorrowedDriver) -> None:
     def initialize(original: Any) -> None:
         if not is_lending():
             raise AssertionError(
-                f"Torch not compiled with {driver.lender.upper()} enabled: under `--driver borrow` the GPU is "
-                f"called `{face}`. For a program that says `{driver.lender}`, use `--as {driver.lender}` and no "
-                "--driver."
+                f"Torch not compiled with {driver.lender.upper()} enabled: under `--driver borrow` the GPU "
+                f"is called `{face}`. For a program that says `{driver.lender}`, use `--as {driver.lender}` "
+                "and no --driver."
             )
         original()

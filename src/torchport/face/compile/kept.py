@@ -85,6 +85,10 @@ def _keep_backward(kind: str) -> None:
         is_kept = kind in RESIZINGS and naming.is_on_device(x) and x.requires_grad
         return (own if is_kept else decompose)(x, *rest, **options)
 
+    if packet.default not in lowering.lowerings:  # Inductor would add it too, but not if CI is set
+        lowering.make_fallback(
+            packet.default, lowering.constrain_to_fx_strides, warn=False, override_decomp=True
+        )
     backward = getattr(aten, f"upsample_{kind}_backward").default
     get(fake_impls, "op_implementations_dict")[backward] = _gradient_of_resizing
     for op, own in ((packet.default, by_size), (packet.vec, by_either)):

@@ -44,9 +44,8 @@ class _Halves:
             with self._compiler.config.patch(self._patches):
                 compiled = self._driver.part.call_on(device, lambda: self._compile_lent(graph, inputs))
         except torch._inductor.exc.InductorError as error:
-            say_once(
-                f"torch.compile failed in Inductor ({paths.cause_of(error)}), so graphs run operator by operator"
-            )
+            cause = paths.cause_of(error)
+            say_once(f"torch.compile failed in Inductor ({cause}), so graphs run operator by operator")
             return torch._functorch.aot_autograd.make_boxed_func(graph.forward)  # type: ignore[no-any-return]
         return _lending(self._driver, compiled, device, _mutated_inputs(graph))
 
