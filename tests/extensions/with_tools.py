@@ -22,16 +22,30 @@ def test_on_other_drivers(runner, driver, suites):
     assert json.loads(done.stdout or "0") == all_pass(*suites.split()), done.stderr
 
 
-def test_check_finds_only_the_races_and_the_hosts_names(tmp_path):
+OVERRUN = """#include <cublas_v2.h>
+extern "C" int case_overrun() {
+  cublasHandle_t handle;
+  float *values, one = 1;
+  cublasCreate(&handle), cudaMalloc(&values, 16), cudaMemset(values, 0, 16);
+  return cublasSscal(handle, 3, &one, values, 2);
+}
+"""
+
+
+def test_check_finds_only_what_is_planted(tmp_path):
     refused = tmp_path / "refused.cu"
-    refused.write_text(f"int total;\n{COUNTED.replace('= 0;', '= total;').replace('<<<2', '<<<1')}")
+    refused.write_text(f"{OVERRUN}int total;\n{COUNTED.replace('= 0;', '= total;').replace('<<<2', '<<<1')}")
     sources = [KERNELS / f"{name}.cu" for name in ("blas", "graphs", "leniency")]
     assert nvcc("-shared", *sources, refused, "-o", tmp_path / "all.so").returncode == 0
     done, report = run("--check", HERE / "run_cases.py", tmp_path / "all.so", report=tmp_path / "report.json")
     failed = {name for name, line in json.loads(done.stdout).items() if line}
     assert failed <= {"lanes_read_before_one_writes_again", "lanes_scan_in_place"}
     found = {(each["rule"], each["file"].rpartition("/")[2]) for each in report["findings"]}
-    assert found == {("shared-race", "leniency.cu"), ("host-only", "refused.cu")}, done.stderr
+    assert found == {
+        ("shared-race", "leniency.cu"),
+        ("host-only", "refused.cu"),
+        ("out-of-bounds", "run_cases.py"),
+    }, done.stderr
 
 
 USE_CMAKES = """

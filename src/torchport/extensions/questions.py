@@ -5,6 +5,7 @@ import functools
 import os
 import struct
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -23,7 +24,8 @@ _ASK = ctypes.CFUNCTYPE(
 )
 
 
-Blas = Callable[[str, Sequence[int]], int]  # gives the status: see Note [cuBLAS]
+# Gives the status, and the address and size of each operand: see Note [cuBLAS].
+Blas = Callable[[str, Sequence[int]], tuple[int, list[tuple[int, int]]]]
 
 
 class Devices(Protocol):
@@ -49,6 +51,7 @@ class Answers:
         self._watches: dict[int, Watch] = {}  # by thread
         self._settings = settings
         self._recorder = recorder
+        self._locator = locator
         self._reported: set[tuple[str, str, int, Severity]] = set()
         self._answers: dict[str, Callable[[str, int], object]] = {
             "initialize": lambda text, number: devices.init(),
@@ -66,7 +69,7 @@ class Answers:
             "SPIR-V table": lambda text, number: self._spirv(0).table,
             "SPIR-V lacks": lambda feature, device: "" if self._spirv(device).has(feature) else "yes",
             "SPIR-V program": self._program,
-            "cuBLAS": lambda text, number: int(blas(*_routine_and_words(text))),
+            "cuBLAS": functools.partial(_call_blas, blas),
         }
 
     def callback(self) -> Any:
@@ -126,9 +129,16 @@ class Answers:
         spans = self._watches.pop(threading.get_ident()).written()
         return " ".join(f"{address} {size}" for address, size in spans[:_MOST_SPANS])
 
+    def _line_of_python(self) -> str:
+        """The innermost that is the user's, or else a library's."""
+        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
+        file, line = max(frames, key=lambda frame: self._locator.classify(frame[0])[1])
+        return f"{line}:{file}"
+
     def _report(
         self, severity: Severity, rule: str, place: str, other: str, kernel: str, message: str
     ) -> None:
+        place = place or self._line_of_python()
         (line, _, file), (other_line, _, other_file) = place.partition(":"), other.partition(":")
         key = (rule, os.path.abspath(file), int(line))
         if self._reported.isdisjoint({(*key, "error"), (*key, severity)}):
@@ -137,9 +147,11 @@ class Answers:
             self._recorder.add_finding(Finding(rule, severity, key[1], key[2], text))
 
 
-def _routine_and_words(text: str) -> tuple[str, list[int]]:
+def _call_blas(blas: Blas, text: str, wants_operands: int) -> str:
     routine, _, words = os.fsencode(text).partition(b"\0")
-    return routine.decode(), memoryview(words).cast("q").tolist()
+    status, operands = blas(routine.decode(), memoryview(words).cast("q").tolist())
+    spans = operands[:_MOST_SPANS] if wants_operands else []
+    return f"{status:d}" + "".join(f" {address} {size}" for address, size in spans)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 // What PyTorch's CUDA library would supply: the CUDA part of its stable ABI, its graphs, and cuBLAS.
 #include <cstring>
+#include <sstream>
 
 #include "extensions/cudart/library.h"
 
@@ -21,6 +22,19 @@ int on_device(int device, Call call) {
   if (const int code = runtime().set_device(device)) return code;
   const int code = call();
   return runtime().set_device(previous), code;
+}
+
+// Of a call of cuBLAS: each operand's address and size.
+void check_bounds(const char* routine, std::istream& operands) {
+  for (size_t address, bytes; operands >> address >> bytes;) {
+    const Block block = runtime().find_block((const void*)address);
+    const ptrdiff_t excess = address + bytes - size_t(block.data) - block.bytes;
+    if (block.kind != Block::kAllocated || excess <= 0) continue;
+    const std::string message = "has an operand that reaches " + std::to_string(excess) +
+                                " bytes past its allocation of " + std::to_string(block.bytes) +
+                                ". Check its sizes, leading dimension and type.";
+    ask("report", "out-of-bounds" + std::string(3, '\0') + "cuBLAS's " + routine + '\0' + message);
+  }
 }
 
 struct Guard {
@@ -110,10 +124,14 @@ int torchport_blas(const char* routine, const int64_t modes[3], const int64_t* a
   const int pending = runtime().pending_error();
   const std::string message = pending ? runtime().last_message() : "";
   if (pending) runtime().set_pending_error(0, "");
-  const std::string answer =
-      ask("cuBLAS",
-          std::string(routine) + '\0' + std::string((char*)asked.data(), asked.size() * sizeof(int64_t)));
+  const std::string call =
+      routine + ('\0' + std::string((char*)asked.data(), asked.size() * sizeof(int64_t)));
+  const std::string answer = ask("cuBLAS", call, runtime().is_checking());
   if (pending) runtime().set_pending_error(pending, message.c_str());
+  if (const size_t space = answer.find(' '); space != answer.npos) {
+    std::istringstream operands(answer.substr(space));
+    check_bounds(routine, operands);
+  }
   return answer.empty() ? kNotSupported : std::atoi(answer.c_str());
 }
 }

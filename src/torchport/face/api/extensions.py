@@ -35,7 +35,7 @@ def install(native: Native, driver: Driver, settings: Settings, recorder: Record
         cpp_extension.toolkit_for(driver, settings).export()
 
 
-def _blas(routine: str, words: Sequence[int]) -> int:
+def _blas(routine: str, words: Sequence[int]) -> tuple[int, list[tuple[int, int]]]:
     from torchport.face import blas  # few programs need it
 
     return blas.answer(routine, words)

@@ -8,12 +8,19 @@ import torch
 
 from torchport.errors import say_once
 from torchport.face.blas import gemm, lt, matrices, vectors
-from torchport.face.blas.operands import Call, Status, StatusError
+from torchport.face.blas.operands import SPANS, Call, Status, StatusError
 
 _ROUTINES: dict[str, Callable[..., None]] = gemm.ROUTINES | lt.ROUTINES | matrices.ROUTINES | vectors.ROUTINES
 
 
-def answer(routine: str, words: Sequence[int]) -> Status:
+def answer(routine: str, words: Sequence[int]) -> tuple[Status, list[tuple[int, int]]]:
+    """With the address and size of each operand."""
+    spans: list[tuple[int, int]] = []
+    SPANS.set(spans)
+    return _call(routine, words), spans
+
+
+def _call(routine: str, words: Sequence[int]) -> Status:
     """A failure is also said, as many callers drop the status."""
     stream, pointer_mode, math_mode, *arguments = words
     try:

@@ -1,6 +1,7 @@
 """Tensors and numbers from the addresses that cuBLAS is given."""
 
 import ctypes
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -22,6 +23,7 @@ _DTYPES = {
     28: torch.float8_e4m3fn,
     29: torch.float8_e5m2,
 }
+SPANS: ContextVar[list[tuple[int, int]]] = ContextVar("operands")  # of this thread's call
 PLAIN, TRANSPOSED, CONJUGATED = range(3)  # cublasOperation_t
 
 
@@ -69,6 +71,7 @@ def on_device(address: int, dtype: torch.dtype, sizes: tuple[int, ...], strides:
         return torch.empty(sizes, dtype=dtype, device=device)
     check(address, "an operand is a null pointer")
     span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    SPANS.get().append((address, span * dtype.itemsize))
     storage = torch._C._construct_storage_from_data_pointer(address, device, span * dtype.itemsize)
     return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, sizes, strides)
 

@@ -39,6 +39,7 @@ Card describe(int device) {
   p.pciBusID = number("pci_bus_id");
   p.asyncEngineCount = p.canMapHostMemory = p.concurrentKernels = p.unifiedAddressing = 1;
   p.managedMemory = p.cooperativeLaunch = p.memoryPoolsSupported = 1;
+  p.concurrentManagedAccess = p.streamPrioritiesSupported = 1;
   return {p, int(number("warp_size")), uint64_t(number("max_threads_along_axis"))};
 }
 
@@ -145,6 +146,20 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
     TP_ATTRIBUTE(MaxBlocksPerMultiprocessor, maxBlocksPerMultiProcessor);
     TP_ATTRIBUTE(ReservedSharedMemoryPerBlock, reservedSharedMemPerBlock);
     TP_ATTRIBUTE(MemoryPoolsSupported, memoryPoolsSupported);
+    TP_ATTRIBUTE(ConcurrentManagedAccess, concurrentManagedAccess);
+    TP_ATTRIBUTE(PageableMemoryAccess, pageableMemoryAccess);
+    TP_ATTRIBUTE(ComputeMode, computeMode);
+    TP_ATTRIBUTE(KernelExecTimeout, kernelExecTimeoutEnabled);
+    TP_ATTRIBUTE(EccEnabled, ECCEnabled);
+    TP_ATTRIBUTE(AsyncEngineCount, asyncEngineCount);
+    TP_ATTRIBUTE(PciDomainId, pciDomainID);
+    TP_ATTRIBUTE(IsMultiGpuBoard, isMultiGpuBoard);
+    TP_ATTRIBUTE(MaxPitch, memPitch);
+    TP_ATTRIBUTE(TextureAlignment, textureAlignment);
+    TP_ATTRIBUTE(ClusterLaunch, clusterLaunch);
+    TP_ATTRIBUTE(MaxPersistingL2CacheSize, persistingL2CacheMaxSize);
+    TP_ATTRIBUTE(MaxAccessPolicyWindowSize, accessPolicyMaxWindowSize);
+    TP_ATTRIBUTE(StreamPrioritiesSupported, streamPrioritiesSupported);
   }
   return remember(cudaErrorInvalidValue);
 }

@@ -130,6 +130,20 @@ enum cudaDeviceAttr {
   cudaDevAttrMaxBlocksPerMultiprocessor = 106,
   cudaDevAttrReservedSharedMemoryPerBlock = 111,
   cudaDevAttrMemoryPoolsSupported = 115,
+  cudaDevAttrMaxPitch = 11,
+  cudaDevAttrTextureAlignment = 14,
+  cudaDevAttrKernelExecTimeout = 17,
+  cudaDevAttrComputeMode = 20,
+  cudaDevAttrEccEnabled = 32,
+  cudaDevAttrAsyncEngineCount = 40,
+  cudaDevAttrPciDomainId = 50,
+  cudaDevAttrStreamPrioritiesSupported = 78,
+  cudaDevAttrIsMultiGpuBoard = 84,
+  cudaDevAttrPageableMemoryAccess = 88,
+  cudaDevAttrConcurrentManagedAccess = 89,
+  cudaDevAttrMaxPersistingL2CacheSize = 108,
+  cudaDevAttrMaxAccessPolicyWindowSize = 109,
+  cudaDevAttrClusterLaunch = 120,
 };
 
 struct cudaDeviceProp {
@@ -145,7 +159,8 @@ struct cudaDeviceProp {
   int pciBusID, pciDeviceID, pciDomainID;
   int integrated, isMultiGpuBoard, ECCEnabled, computeMode, kernelExecTimeoutEnabled, asyncEngineCount;
   int canMapHostMemory, concurrentKernels, unifiedAddressing, managedMemory, cooperativeLaunch;
-  int memoryPoolsSupported, clusterLaunch;
+  int memoryPoolsSupported, clusterLaunch, concurrentManagedAccess, pageableMemoryAccess;
+  int streamPrioritiesSupported, persistingL2CacheMaxSize, accessPolicyMaxWindowSize;
 };
 
 struct cudaPointerAttributes {

@@ -70,15 +70,16 @@ enum cublasComputeType_t {
   CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT,
 };
 
-#define __TP_ALGOS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
-#define __TP_ALGO(number) CUBLAS_GEMM_ALGO##number = number,
-#define __TP_TENSOR_ALGO(number) CUBLAS_GEMM_ALGO##number##_TENSOR_OP = 100 + number,
+#define __TP_BLAS_ALGOS(X) \
+  X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+#define __TP_BLAS_ALGO(number) CUBLAS_GEMM_ALGO##number = number,
+#define __TP_BLAS_TENSOR_ALGO(number) CUBLAS_GEMM_ALGO##number##_TENSOR_OP = 100 + number,
 // clang-format off
 enum cublasGemmAlgo_t {
   CUBLAS_GEMM_DFALT = -1, CUBLAS_GEMM_DEFAULT = -1,
   CUBLAS_GEMM_DFALT_TENSOR_OP = 99, CUBLAS_GEMM_DEFAULT_TENSOR_OP = 99, CUBLAS_GEMM_AUTOTUNE = 999,
-  __TP_ALGOS(__TP_ALGO) __TP_ALGOS(__TP_TENSOR_ALGO)
-  __TP_ALGO(16) __TP_ALGO(17) __TP_ALGO(18) __TP_ALGO(19) __TP_ALGO(20) __TP_ALGO(21) __TP_ALGO(22) __TP_ALGO(23)
+  __TP_BLAS_ALGOS(__TP_BLAS_ALGO) __TP_BLAS_ALGOS(__TP_BLAS_TENSOR_ALGO)
+  __TP_BLAS_ALGO(16) __TP_BLAS_ALGO(17) __TP_BLAS_ALGO(18) __TP_BLAS_ALGO(19) __TP_BLAS_ALGO(20) __TP_BLAS_ALGO(21) __TP_BLAS_ALGO(22) __TP_BLAS_ALGO(23)
 };
 // clang-format on
 typedef cudaDataType cublasDataType_t;
