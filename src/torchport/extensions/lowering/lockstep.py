@@ -27,7 +27,7 @@ class _Event(NamedTuple):
     when: int
     name: str = ""
     start: int = 0
-    index: str = ""
+    subscript: str = ""
     writes: bool = False
 
 
@@ -110,8 +110,12 @@ def _hazards(document: Document, function: Function, events: list[_Event]) -> It
 
 
 def _may_meet(earlier: _Event, later: _Event) -> bool:
-    if earlier.name != later.name or earlier.index == later.index or not (earlier.writes or later.writes):
+    if (
+        earlier.name != later.name
+        or earlier.subscript == later.subscript
+        or not (earlier.writes or later.writes)
+    ):
         return False
     if later.start < earlier.start < later.when:  # it is read for this very store
-        return bool(re.search(r"[-^%]", earlier.index))  # from a lower lane, which has had its turn
+        return bool(re.search(r"[-^%]", earlier.subscript))  # from a lower lane, which has had its turn
     return True

@@ -44,7 +44,7 @@ def _on_stream(stream_id: int) -> contextlib.AbstractContextManager[object]:
     if current.stream_id == stream_id:
         return contextlib.nullcontext()
     where = {"device_index": current.device_index, "device_type": current.device_type}
-    return torch.cuda.stream(torch.cuda.Stream(stream_id=stream_id, **where))  # type: ignore[no-untyped-call]
+    return torch.cuda.stream(torch.cuda.Stream(stream_id=stream_id, **where))
 
 
 @contextlib.contextmanager
