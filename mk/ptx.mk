@@ -4,8 +4,10 @@ MUTANTS ?= 200000
 
 .PHONY: ptx ptx-fuzz ptx-record
 
-# Every instruction on every target. ARGS="-k gfx1100" chooses one.
+# Every instruction on every target, and CUTLASS. ARGS="-k gfx1100" chooses one.
 ptx: setup amd-toolchain spirv-toolchain
+	$(PIP) --no-deps --upgrade --target $(BUILDS)/cutlass nvidia-cutlass==4.2.0.0
+	CUTLASS=$(BUILDS)/cutlass/cutlass_library/source/include \
 	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/ptx $(ARGS)
 
 ptx-fuzz: setup

@@ -25,6 +25,7 @@ BLAS_HEADERS = {
     "cublas_v2.h": "blas.h",
     "cublasLt.h": "blas_lt.h",
 }
+_CUDA_STD = "array cassert cfloat climits cmath cstddef cstdint limits tuple type_traits utility".split()
 _EVERYWHERE = {
     "cuda_runtime.h": "builtin_types.h cuda_device_runtime_api.h cuda_profiler_api.h "
     "device_atomic_functions.h "
@@ -36,6 +37,7 @@ _EVERYWHERE = {
     "nvToolsExt.h": "nvtx3/nvToolsExt.h",
     "cuda_pipeline.h": "cuda_pipeline_primitives.h",
     "torchport/staging.h": "cuda/barrier cuda/pipeline",
+    "cuda.h": "cudaTypedefs.h",
     "cuda_fp16.h": "cuda_fp16.hpp",
     "cuda_fp8.h": "cuda_fp8.hpp",
     "cuda_bf16.h": "cuda_bf16.hpp",
@@ -70,6 +72,14 @@ def write_blas(include: Path) -> None:
     _copy(INCLUDE / "blas", include)
     for name, ours in BLAS_HEADERS.items():
         put(include / name, f"#include <torchport/{ours}>\n")
+
+
+def complete_cuda_std(include: Path) -> None:
+    """After libcu++'s own headers, if the target has them. CUDA 13 also has those under cccl/."""
+    for name in _CUDA_STD:
+        put(include / "cuda/std" / name, "#include <torchport/cuda_std.h>\n")
+    for path in (include / "cuda/std").iterdir():
+        put(include / "cccl/cuda/std" / path.name, f"#include <cuda/std/{path.name}>\n")
 
 
 def write_version(include: Path, version_number: int) -> None:

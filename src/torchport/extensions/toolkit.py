@@ -113,6 +113,8 @@ class Toolkit:
             (home / name).mkdir()
         headers.write_for_torch(home / "overlay")
         self.target.write_headers(home / "overlay", home / "include")
+        if self.target.uses_our_nvcc:
+            headers.complete_cuda_std(home / "include")
         for name in _EMPTY_LIBRARIES + (_STAND_INS if self.target.uses_our_nvcc else ()):
             (home / "lib64" / f"lib{name}.so").write_text("/* torchport needs nothing from this library */\n")
         ninja = Path(sys.executable).with_name("ninja")  # its environment may not be activated

@@ -240,6 +240,19 @@ KERNEL_CASE(wmma_of_four_bits, 1, 32) {
   EXPECT(wmma::__float_to_tf32(1 + 0x1p-11f) == 1 + 0x1p-10f);
 }
 
+// HIP lacks these, and AMD builds make them of PTX's functions.
+__global__ void intrinsics_kernel(float one, unsigned* word) {
+  EXPECT(__dp4a(0x01ff0203, 0x02020202, 5) == 15 && __dp2a_hi(0x00020003, 0x05070000, 1) == 32);
+  EXPECT(__vsubss4(0x80017f00, 0x0102ff00) == 0x80ff7f00 && __vcmpltu2(0x00018000, 0x00020001) == 0xffff0000);
+  EXPECT(__fadd_ru(one, 1e-20f) == 1 + 0x1p-23f && __fdiv_rd(one, 3) == 0x1.555554p-2f);
+  const half2 pair = __floats2half2_rn(one, -2), zeros = __float2half2_rn(0);
+  EXPECT(__high2float(__hmax2(pair, zeros)) == 0 && __hgt2_mask(pair, zeros) == 0xffff);
+  EXPECT(__high2float(__hfma2_relu(pair, pair, pair)) == 2 && __low2float(__hmul2_rn(pair, pair)) == 1);
+  __stcs(word, 7u);
+  EXPECT(__ldlu(word) == 7);
+}
+CASE(intrinsics) { intrinsics_kernel<<<1, 1>>>(1, Buffer<unsigned>(1)); }
+
 __host__ __device__ bool float8_is_right(float one) {
   const __nv_fp8x4_e4m3 four(make_float4(one, -1e9f, 0x1p-9f, 17 * one));
   const float4 back(four);

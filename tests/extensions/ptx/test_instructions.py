@@ -81,3 +81,14 @@ def test_a_wrong_answer_or_a_stale_record_is_noticed():
 def test_every_instruction_has_a_case():
     text = "".join(case.template for case in program.CASES) + (KERNELS / "ptx.cu").read_text()
     assert [name for name in table.ROWS if not re.search(rf"\b{name}[.; ]", text)] == []
+
+
+@long
+@pytest.mark.parametrize("target", ["host", "checked", "gfx942", "gfx1100"])
+def test_cutlass_and_cute(request, runner, target):
+    """`make ptx` installs the headers, and names their folder."""
+    program = BUILD_AND_RUN.replace(
+        '"-shared",', f'"-shared", "-arch=sm_80", "-I", {os.environ["CUTLASS"]!r},'
+    )
+    results = json.loads(run_on(request, runner, target, "-c", program, "cutlass"))
+    assert results == dict.fromkeys(("cute", "float16", "int8", "tf32"), 0)

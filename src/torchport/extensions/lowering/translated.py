@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torchport.errors import say
 from torchport.extensions.headers import INCLUDE
+from torchport.extensions.lowering import cutlass
 from torchport.extensions.lowering.warps import MASK_CALLS
 from torchport.source.hipify.rewrites import Changes
 from torchport.source.hipify.rewrites.includes import RUNTIME_HEADER
@@ -50,24 +51,31 @@ def write_view(
 
     `sets` are the name tables to translate by, beside the runtime's.
     """
-    unit = Project(_names(sets), [source], map(os.path.abspath, folders), serves_ptx=True).unit(source)
-    entries = []
-    for index, each in enumerate(dict.fromkeys([unit, *unit.visible])):
-        copy = work / str(index)
+    folders = list(map(os.path.abspath, folders))
+    unit = Project(_names(sets), [source], folders, serves_ptx=True, unread=cutlass.FOLDERS).unit(source)
+    units = list(dict.fromkeys([unit, *unit.visible]))
+    uses_cutlass = any(
+        include.name.startswith(cutlass.FOLDERS) for each in units for include in each.document.includes
+    )
+    texts = dict(cutlass.headers(folders) if uses_cutlass else ())
+    for each in units:
         try:
-            copy.write_bytes(os.fsencode(_translate(each, lanes, is_hip)))
+            texts[Path(os.path.abspath(each.path))] = os.fsencode(_translate(each, lanes, is_hip))
         except SourceError:
             if each is unit:
                 raise
             continue  # it may never be included, and the compiler will say so if it is
-        entries.append({"name": os.path.abspath(each.path), "type": "file", "external-contents": str(copy)})
+    entries = []
+    for index, (path, text) in enumerate(texts.items()):
+        (work / str(index)).write_bytes(text)
+        entries.append({"name": str(path), "type": "file", "external-contents": str(work / str(index))})
     view = work / "view.json"
     view.write_bytes(
         os.fsencode(
             json.dumps({"version": 0, "use-external-names": False, "roots": entries}, ensure_ascii=False)
         )
     )
-    return View(view, any(next(foreign_assembly(each.document), None) for each in (unit, *unit.visible)))
+    return View(view, uses_cutlass or any(next(foreign_assembly(each.document), None) for each in units))
 
 
 def _as_rocm_build(condition: re.Match[str]) -> str:

@@ -35,8 +35,13 @@ class Project:
         *,
         through_torchport: bool = False,
         serves_ptx: bool = False,
+        unread: tuple[str, ...] = (),
     ) -> None:
-        """With `through_torchport`, its AMD build is torchport's and not plain HIP. That `serves_ptx` too."""
+        """With `through_torchport`, its AMD build is torchport's and not plain HIP. That `serves_ptx` too.
+
+        An include whose name begins as one of `unread` is taken for no file of the project's.
+        """
+        self._unread = unread
         self.serves_ptx = serves_ptx or through_torchport
         self.names = names
         self.through_torchport = through_torchport
@@ -83,6 +88,8 @@ class Project:
 
     def resolve(self, includer: str, include: Include) -> str | None:
         """The project's own file that the compiler would find for an include."""
+        if include.name.startswith(self._unread):
+            return None
         key = (os.path.dirname(includer) or "." if include.quoted else "", include.name)
         if key not in self._resolved:
             folders = [key[0], *self.include_folders] if include.quoted else self.include_folders

@@ -19,6 +19,13 @@
 #define CUDART_VERSION __TP_CUDA_VERSION
 #define CUDART_CB
 
+// For lowering/cutlass.py. With a later toolkit, those headers would name Hopper's part of the runtime.
+#define __TP_CUDACC_MAJOR 11
+#define __TP_CUDACC_MINOR 7
+#ifdef __HIP_DEVICE_COMPILE__
+#define __TP_CUDA_ARCH 800
+#endif
+
 // ROCm 6.0's rocPRIM is older than these cards, and would use gfx9's instructions on them.
 #if defined(__GFX12__) && HIP_VERSION < 60100000
 #define ROCPRIM_DETAIL_USE_DPP false
@@ -67,17 +74,7 @@ hipError_t hipFuncSetAttribute(Kernel* kernel, hipFuncAttribute attribute, int v
 #include <torchport/logical_warp.h>
 
 #define __grid_constant__
-// Loads with a hint for the cache, for the types that HIP has none for.
-#define __TP_LOAD(name)                 \
-  template <class T>                    \
-  __device__ T name(const T* address) { \
-    return *address;                    \
-  }
-__TP_LOAD(__ldg)
-__TP_LOAD(__ldca)
-__TP_LOAD(__ldcg)
-__TP_LOAD(__ldcs)
 __device__ inline void __trap() { __builtin_trap(); }
 __device__ inline void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }
-#include <torchport/ptx.h>
+#include <torchport/intrinsics.h>
 #endif

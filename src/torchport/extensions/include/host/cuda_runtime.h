@@ -99,6 +99,13 @@ inline cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, v
                                     const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   return __tp::launch_untyped(kernel, grid, block, arguments, shared_bytes, stream, false, file, line);
 }
+inline cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments,
+                                       const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  bool is_cooperative = false;
+  if (const cudaError_t error = __tp::read_attributes(*config, &is_cooperative)) return error;
+  return __tp::launch_untyped(kernel, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes,
+                              config->stream, is_cooperative, file, line);
+}
 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {

@@ -35,6 +35,7 @@ enum cudaLaunchAttributeID {
   cudaLaunchAttributeClusterDimension = 4,
   cudaLaunchAttributeProgrammaticStreamSerialization = 6,
   cudaLaunchAttributePriority = 8,
+  cudaLaunchAttributePreferredClusterDimension = 11,
 };
 union cudaLaunchAttributeValue {
   char pad[64];
@@ -42,7 +43,7 @@ union cudaLaunchAttributeValue {
   int cooperative, programmaticStreamSerializationAllowed, priority;
   struct {
     unsigned x, y, z;
-  } clusterDim;
+  } clusterDim, preferredClusterDim;
 };
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
@@ -101,6 +102,9 @@ inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, un
 }
 inline cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*) {
   return cudaSuccess;
+}
+inline cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void*, const cudaLaunchConfig_t*) {
+  return *clusters = 0, cudaErrorNotSupported;
 }
 inline cudaError_t cudaCtxResetPersistingL2Cache() { return cudaSuccess; }
 

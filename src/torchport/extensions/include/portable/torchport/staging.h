@@ -7,11 +7,10 @@
 #if __has_include(<cuda/atomic>)
 #include <cuda/atomic>
 #else
+#include <torchport/cuda_std.h>
+
 namespace cuda {
 enum thread_scope { thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread = 10 };
-namespace std {
-using ::std::move;
-}
 }  // namespace cuda
 #endif
 
