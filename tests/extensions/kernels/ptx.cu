@@ -240,6 +240,21 @@ KERNEL_CASE(wmma_of_four_bits, 1, 32) {
   EXPECT(wmma::__float_to_tf32(1 + 0x1p-11f) == 1 + 0x1p-10f);
 }
 
+// As FlashAttention's conversions do. It is undefined in C++, and works under nvcc.
+struct View {
+  const uint2* words;
+};
+__device__ __forceinline__ View converted(float x) {
+  uint2 words;
+  asm("cvt.rn.f16x2.f32 %0, %2, %2; cvt.rn.bf16x2.f32 %1, %2, %2;" : "=r"(words.x), "=r"(words.y) : "f"(x));
+  return {&words};
+}
+__global__ void view_kernel(float one) {
+  const View view = converted(one);
+  EXPECT(view.words->x == 0x3c003c00 && view.words->y == 0x3f803f80);
+}
+CASE(a_local_outlives_its_inlined_function) { view_kernel<<<1, 1>>>(1); }
+
 // HIP lacks these, and AMD builds make them of PTX's functions.
 __global__ void intrinsics_kernel(float one, unsigned* word) {
   EXPECT(__dp4a(0x01ff0203, 0x02020202, 5) == 15 && __dp2a_hi(0x00020003, 0x05070000, 1) == 32);

@@ -11,7 +11,16 @@ findings keep their places.
 import re
 from dataclasses import dataclass
 
-from torchport.extensions.lowering import host_only, kernels, launches, lockstep, ptx, variables, warps
+from torchport.extensions.lowering import (
+    host_only,
+    kernels,
+    launches,
+    lifetimes,
+    lockstep,
+    ptx,
+    variables,
+    warps,
+)
 from torchport.extensions.lowering.text import MARKS, Preprocessed
 from torchport.source.reading import SourceError
 
@@ -25,6 +34,7 @@ class Lowered:
     text: str
     launches: int
     host_uses: list[host_only.Use]
+    flags_for_gcc: tuple[str, ...]
 
 
 def lower(preprocessed: str, is_relocatable: bool = False) -> Lowered:
@@ -35,13 +45,14 @@ def lower(preprocessed: str, is_relocatable: bool = False) -> Lowered:
         launched = launches.rewrite(source)
         warps.rewrite(source)
         lockstep.rewrite(source)
+        flags = lifetimes.FLAGS_FOR_GCC if lifetimes.rewrite(source) else ()
         variables.rewrite(source, is_relocatable)
         kernels.drop_expanded_pragmas(source)
         kernels.rewrite(source)
         ptx.rewrite(source, ptx.refuse_on_host)
     except SourceError as error:
         raise source.relocated(error) from None
-    return Lowered(MARKS.sub("", source.render()), launched, host_only.uses(source))
+    return Lowered(MARKS.sub("", source.render()), launched, host_only.uses(source), flags)
 
 
 def lower_for_clang(preprocessed: str) -> str:

@@ -98,6 +98,7 @@ def _compile(command: Command, output: str, preprocessed: str, shows_errors: boo
 
     lowered = lowering.lower(preprocessed, command.values.get("rdc") == "true")
     text, flags = os.fsencode(lowered.text), _language_flags(command)
+    flags += () if cxx.is_clang() else lowered.flags_for_gcc
     arguments = [*flags, *_optimization(command, lowered.launches), *command.compiler]
 
     def make(path: Path) -> None:

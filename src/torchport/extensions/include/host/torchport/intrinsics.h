@@ -191,6 +191,15 @@ template <class T>
 struct Same {
   using Type = T;
 };
+
+// See extensions/lowering/lifetimes.py. clang does as nvcc does.
+template <class Pointer>
+__TP_INLINE constexpr Pointer outliving(Pointer address) {
+#ifndef __clang__
+  if (!__builtin_is_constant_evaluated()) [=] { asm volatile("" : : "r"(address) : "memory"); }();
+#endif
+  return address;
+}
 }  // namespace __tp
 
 // Loads and stores with a hint for the cache.
