@@ -130,6 +130,7 @@ def test_a_wrong_call_fails_as_it_would():
 def test_temporaries_of_the_cards_operators():
     x = large(256, 8192)
     assert extra_peak(lambda: x.sort()) >= x.numel() * 20
+    assert extra_peak(lambda: torch.empty(2048, 2048).to("cuda", torch.half)) == 0
     assert extra_peak(lambda: x[:, :4096].sort()) == 0
     assert extra_peak(lambda: (x > 0).sum()) >= x.numel() * 9  # PyTorch converts the mask to 64 bits
     q = large(1, 8, 4096, 64, dtype=torch.half, requires_grad=True)
@@ -198,6 +199,7 @@ def test_skipped_values_are_never_saved():
     derived = large().sum().cpu() * 2
     for save in (
         lambda: torch.save({"deep": [torch.nn.Parameter(derived)]}, "new.pt"),
+        lambda: torch.jit.script(torch.nn.Linear(1024, 1024)).save("new.zip"),
         lambda: torch.save(large(1024, 1024), io.BytesIO()),
         lambda: pickle.dumps(large(1024, 1024)),
         lambda: numpy.save("new.npy", large().cpu().numpy() * 2),

@@ -48,14 +48,17 @@ def test_model_agrees_with_the_cpu(script, weights, flags, tmp_path):
 
 
 @cache
-def memory_under_torchport():
-    return json.loads(subprocess.check_output(under_torchport("--profile", "h100", HERE / "peak_memory.py")))
+def memory_under_torchport(*flags):
+    return json.loads(
+        subprocess.check_output(under_torchport("--profile", "h100", *flags, HERE / "peak_memory.py"))
+    )
 
 
 @pytest.mark.skipif(DRIVER != "host", reason="the claim is about what the virtual GPU predicts")
 @pytest.mark.parametrize("model", ["gpt2", "resnet50"])
-def test_peak_memory_is_that_of_a_real_gpu(model):
+@pytest.mark.parametrize(("flags", "tolerance"), [((), 0.1), (("--dry-run",), 0.05)], ids=["computed", "dry"])
+def test_peak_memory_is_that_of_a_real_gpu(model, flags, tolerance):
     real = json.loads((HERE / "peak_memory.json").read_text())["steps"][model]
-    here = memory_under_torchport()["steps"][model]
+    here = memory_under_torchport(*flags)["steps"][model]
     print(f"peak {here['peak'] / real['peak']:.3f} times the real GPU's\nhere: {here}\nreal: {real}")
-    assert here["peak"] == pytest.approx(real["peak"], rel=0.1)
+    assert here["peak"] == pytest.approx(real["peak"], rel=tolerance)

@@ -57,7 +57,9 @@ def verdict(report: Json) -> str:
         return f"the program {'had' if run and run['ended'] else 'has'} put nothing on the GPU"
     if not run or "fits" not in device:
         return f"the peak on {card} was {size(device['peak_allocated'])}"
-    is_cut_short = run["ended"] and run["ended"]["cause"] != "steps" and run["steps"] < 2
+    is_cut_short = (
+        run["ended"] and run["steps"] < 2
+    )  # the second step is the first with the optimizer's state
     return f"{'so far ' * bool(is_cut_short)}it fits on {card}, with {size(device['margin'])} to spare"
 
 

@@ -53,8 +53,8 @@ def put_on_path(settings: Settings) -> None:
         f"import sys; sys.path.insert(0, {str(Path(__file__).parents[3])!r}); "
         "from torchport.drivers.host.nvidia_smi import main; sys.exit(main(sys.argv[1], sys.argv[2:]))"
     )
-    card = Settings(profile=settings.profile, devices=settings.devices, memory=settings.memory).encode()
-    script = os.fsencode(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", "-c", start, card])} "$@"\n')
+    command = shlex.join([sys.executable, "-IS", "-c", start])
+    script = os.fsencode(f'#!/bin/sh\nexec {command} "$TORCHPORT_SETTINGS" "$@"\n')
 
     def make(folder: Path) -> None:
         (folder / "nvidia-smi").write_bytes(script)
@@ -80,7 +80,7 @@ def main(encoded_settings: str, arguments: list[str]) -> int:
     parser.add_argument("--format", default="", metavar="csv[,noheader][,nounits]")
     parser.add_argument("--version", action="store_true")
     options = parser.parse_args(arguments)
-    cards, programs = _survey(Settings.decode(encoded_settings))
+    cards, programs = _survey(Settings.decode(encoded_settings or "{}"))
     if options.id is not None:
         wanted = options.id.split(",")
         cards = [

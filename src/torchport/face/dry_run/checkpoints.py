@@ -49,6 +49,13 @@ def install() -> None:
             ending.tell_judge("open", paths=[os.path.abspath(f)], flags=os.O_CREAT | os.O_TRUNC)
         return original(obj, f, *given, **named)
 
+    def save_script(original: Callable[..., Any], m: Any, f: Any, *given: Any, **named: Any) -> Any:
+        if isinstance(m, torch.nn.Module) and any(map(is_skipped, (*m.parameters(), *m.buffers()))):
+            _refuse(_path_of(f))
+        return original(m, f, *given, **named)
+
+    wrap(torch.jit, "save")(save_script)
+    wrap(torch.jit.RecursiveScriptModule, "save")(save_script)
     replace(torch, load=torch.serialization.load, save=torch.serialization.save)
     Feature("safetensors in a dry run", package="safetensors").install_after_import(
         "safetensors.torch", _of_safetensors

@@ -262,18 +262,39 @@ struct Skipper final : DryRun {
   }
 };
 
-struct BeforeCpuKernel final : c10::OperatorKernel {
-  explicit BeforeCpuKernel(const c10::OperatorHandle& op)
-      : kernel(op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {}
+// `call` gets the operator, the stack, and a function that runs the kernel that was there.
+template <class Function>
+void put_before_kernel(const std::string& overload, c10::DispatchKey key, Function call) {
+  struct Kernel final : c10::OperatorKernel {
+    Kernel(c10::SafeKernelFunction next, Function call) : next(std::move(next)), call(call) {}
+    void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+      call(op, *stack, [&] { next.callBoxed(op, keys, stack); });
+    }
+    const c10::SafeKernelFunction next;
+    const Function call;
+  };
+  const c10::OperatorName name = parse_name(overload);
+  const auto op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name.name.c_str(), name.overload_name.c_str());
+  auto kernel = c10::BoxedKernel::makeFromFunctor(
+      std::make_unique<Kernel>(op.getComputedKernelForDispatchKey(key), call));
+  register_kernel(name, key, c10::KernelFunction::makeFromBoxedKernel(std::move(kernel)));
+}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-    const auto compute = [&] { kernel.callBoxed(op, keys, stack); };
-    if (is_inside) return compute();
-    const Inside inside;
-    Call(op, policy_of(op), *stack, op.schema().arguments().size(), nullptr).run(compute);
-  }
-  const c10::SafeKernelFunction kernel;
-};
+void skip_on_cpu(const c10::OperatorHandle& op, c10::Stack& stack, c10::function_ref<void()> compute) {
+  if (is_inside) return compute();
+  const Inside inside;
+  Call(op, policy_of(op), stack, op.schema().arguments().size(), nullptr).run(compute);
+}
+
+// As Copy.cu does, a blocking upload converts on the CPU. It then leaves no gaps in the card's memory.
+void convert_on_cpu(const c10::OperatorHandle&, c10::Stack& stack, c10::function_ref<void()> copy) {
+  const auto arguments = std::span(stack).last(3);
+  const at::Tensor to = arguments[0].toTensor(), from = arguments[1].toTensor();
+  if (!arguments[2].toBool() && from.is_cpu() && to.dtype() != from.dtype())
+    arguments[1] = from.to(to.scalar_type());
+  copy();
+}
 
 // The card's own choice, as its kernels differ in what they keep.
 int64_t choose_as_the_card(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -294,13 +315,8 @@ void start(py::object policies, py::object notes, py::object reads,
   holdings::watch(/*with_sites=*/true);
   dry_run = new Skipper, skips_work = skips_opaque_work;
   if (device_type == c10::kCUDA) at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_as_the_card);
-  for (const std::string& each : cpu_operators) {
-    const c10::OperatorName name = parse_name(each);
-    const auto op =
-        c10::Dispatcher::singleton().findSchemaOrThrow(name.name.c_str(), name.overload_name.c_str());
-    auto kernel = c10::BoxedKernel::makeFromFunctor(std::make_unique<BeforeCpuKernel>(op));
-    register_kernel(name, c10::DispatchKey::CPU, c10::KernelFunction::makeFromBoxedKernel(std::move(kernel)));
-  }
+  for (const std::string& each : cpu_operators) put_before_kernel(each, c10::DispatchKey::CPU, skip_on_cpu);
+  put_before_kernel("aten::copy_", dispatch_key, convert_on_cpu);
 }
 
 // Python's modes may not see these, so tensors and storages come by their `_cdata`.
