@@ -58,6 +58,12 @@ def define(op: str, layout: str) -> str:
     )
 
 
+def _as_in_a_schema(annotation: str) -> str:
+    if not (found := re.fullmatch(r"(List|Optional)\[(.*)]", annotation)):
+        return annotation
+    return _as_in_a_schema(found[2]) + ("[]" if found[1] == "List" else "?")
+
+
 def define_like(
     op: str, function: Callable[..., Any], prefix: str = "", suffix: str = "", draws: bool = False
 ) -> str:
@@ -67,7 +73,7 @@ def define_like(
     arguments = str(schema).partition("(")[2].rpartition(") -> ")[0]
     if draws and "Generator" not in arguments:
         arguments += ", Generator? generator=None"
-    results = [f"{result.type}?" for result in schema.returns]
+    results = [f"{_as_in_a_schema(str(result.type)).removesuffix('?')}?" for result in schema.returns]
 
     def kernel(*given: object, **options: object) -> tuple[Any, ...] | str | None:
         try:
