@@ -17,6 +17,7 @@ LEARNS = r"epoch 5: .* accuracy (9\d|100)\.\d%"
 # By a part of the command: its status, and a pattern for what it prints. Any other must succeed.
 OUTCOMES = {
     "train.py": (0, LEARNS),
+    "finetune.py": (1, r"does not fit on NVIDIA GeForce RTX 4090[\s\S]*parameters 12.55 GiB"),
     "race.py": (1, r"examples/race.py:9: error: aten::sum .*examples/race.py:8\).*\[stream-race\]"),
     "pytest": (0, r"no findings[\s\S]* 1 passed"),
     "pip install": (0, r"Successfully installed scaled"),

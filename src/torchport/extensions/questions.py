@@ -58,6 +58,7 @@ class Answers:
             "say": lambda text, number: say(text),
             "say once": lambda text, number: say_once(text),
             "file index": lambda file, number: locator.classify(file)[0],
+            "is a dry run": lambda text, number: "yes" if settings.dry_run else "",
             "property": self._property,
             "report": lambda text, number: self._report("warning" if number else "error", *text.split("\0")),
             "checked twin": self._instrumented_build,  # released extensions ask in these words

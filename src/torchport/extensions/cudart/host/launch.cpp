@@ -79,7 +79,8 @@ cudaError_t submit(const Launch& launch) {
       error)
     return refuse_launch(error, name_of(launch.site) + why);
   kernel->is_captured = stream.capture;
-  if (stream.capture || runtime().is_checking()) {
+  static const bool is_dry = !ask("is a dry run").empty();  // which skips a kernel by what it is given
+  if (stream.capture || is_dry || runtime().is_checking()) {
     kernel->given = blocks_named_in(launch.closure, launch.closure_bytes);
     kernel->touches = possible_touches(kernel->given);
   }
