@@ -188,7 +188,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--rehearse", action="store_true", help="record from dry runs, to try this with no GPU"
     )
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     if given.rehearse and given.record == parser.get_default("record"):
         parser.error("a rehearsal needs a --record of its own")
     if unknown := set(given.jobs) - set(JOBS):

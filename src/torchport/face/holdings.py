@@ -76,7 +76,7 @@ def _by_kind(objects: Iterable[object]) -> dict[str, list[Tensor]]:
 def _place(tensor: Tensor) -> tuple[int, int]:
     """Its device, and its storage's address. A storage object would keep autograd from reusing the memory."""
     with torch._C.DisableTorchFunction():
-        return tensor.device.index, torch._C._data_address(tensor)
+        return tensor.device.index, torch._C._data_address(tensor)  # type: ignore[attr-defined]
 
 
 def kinds_now(device: int, allocated: int) -> dict[str, int]:

@@ -55,7 +55,8 @@ def is_file(name: str) -> bool:
 def load(name: str) -> Profile:
     """`name` is that of a card, or the path of a user's file."""
     data = _read_users(name) if is_file(name) else _read_ours(name)
-    return Profile(**data | {"dnn_version": tuple(data["dnn_version"])})
+    data["dnn_version"] = tuple(data["dnn_version"])
+    return Profile(**data)
 
 
 def _read_ours(name: object) -> dict[str, Any]:

@@ -30,8 +30,8 @@ def memory(counts: Counter[str], told: Told) -> Json:
     """`counts` are named as `figure` in runtime/allocator.cpp names them."""
     found: dict[tuple[int, int], Json] = {}
     for name, count in counts.items():
-        process, device, figure = name.split()
-        found.setdefault((int(process), int(device)), {})[figure] = count
+        first, second, figure = name.split()
+        found.setdefault((int(first), int(second)), {})[figure] = count
     devices = []
     for process, device in sorted({*found, *told.devices}, key=lambda key: (told.ranks.get(key[0], -1), key)):
         own: Json = {"process": process, "device": device, "peak_allocated": 0, "peak_reserved": 0}

@@ -104,10 +104,11 @@ def _device(device: Json) -> Iterator[_Markup]:
 
 
 def _plot(device: Json) -> _Markup:
-    timeline, limit = device["timeline"], device.get("allowed", device["total"])
-    samples, end = timeline["samples"], max(timeline["end"], 2)
+    timeline, samples = device["timeline"], device["timeline"]["samples"]
+    limit: int = device["allowed" if "allowed" in device else "total"]
+    end: int = max(timeline["end"], 2)
     shows_limit = limit < 3 * device["peak_reserved"]
-    top = 1.1 * max(device["peak_reserved"], limit * shows_limit)
+    top: float = 1.1 * max(device["peak_reserved"], limit * shows_limit)
 
     def x(time: float) -> float:
         return round(_LEFT + (_WIDTH - _LEFT - 8) * max(0, time - 1) / end, 1)

@@ -157,7 +157,7 @@ class Recorder:
         self.start_afresh()
         self._forward = lambda finding: None
         self._finished = False
-        self.before_finishing: list[Callable[[], None]] = []  # a fork has nothing of its own to tell
+        self.before_finishing: list[Callable[[], object]] = []  # a fork has nothing of its own to tell
 
     def _open_ledger(self) -> None:
         """The new one starts from nothing."""

@@ -75,7 +75,7 @@ def _nonzero(call: Call) -> Tensor:
 
 @_own("masked_select")
 def _masked_select(call: Call) -> Tensor:
-    shape = torch.broadcast_shapes(call.self.shape, call.mask.shape)  # type: ignore[no-untyped-call]
+    shape = torch.broadcast_shapes(call.self.shape, call.mask.shape)
     return _meta(_selected(call.mask.expand(shape)), dtype=call.self.dtype)
 
 

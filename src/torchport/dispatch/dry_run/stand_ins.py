@@ -23,7 +23,7 @@ def _spread(call: Call, indices: Tensor) -> Tensor:
     """Each pick is the next one, so experts share the tokens. From the middle, where no token ends a text."""
     x, dim = call.self, call.arguments.get("dim", -1)
     choices = x.numel() if dim is None or not x.dim() else x.size(dim)
-    picks = (torch.arange(indices.numel(), device="cpu") + choices // 2) % choices
+    picks: Tensor = (torch.arange(indices.numel(), device="cpu") + choices // 2) % choices
     if dim is None or indices.dim() != x.dim() or not x.dim():
         return picks.view(indices.shape)
     turned = indices.movedim(dim, -1).shape

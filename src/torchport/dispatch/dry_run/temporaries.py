@@ -86,7 +86,7 @@ def _norm_backward(call: Call, results: list[Tensor], profile: Profile) -> Sizes
 
 @_rule("native_batch_norm_backward max_pool2d_with_indices_backward avg_pool2d_backward")
 def _image_backward(call: Call, results: list[Tensor], profile: Profile) -> Sizes:
-    image = call.arguments.get("input", call.arguments.get("self"))
+    image = call.input if "input" in call.arguments else call.self
     return _copies(call.first, layout=suggest_memory_format(image)), []
 
 

@@ -55,7 +55,7 @@ def install() -> None:
         return original(m, f, *given, **named)
 
     wrap(torch.jit, "save")(save_script)
-    wrap(torch.jit.RecursiveScriptModule, "save")(save_script)
+    wrap(torch.jit._script.RecursiveScriptModule, "save")(save_script)
     replace(torch, load=torch.serialization.load, save=torch.serialization.save)
     Feature("safetensors in a dry run", package="safetensors").install_after_import(
         "safetensors.torch", _of_safetensors
@@ -83,7 +83,7 @@ def _skipped_storages(
         def persistent_id(self, each: object) -> bool | None:
             if not isinstance(each, torch.UntypedStorage | torch.TypedStorage):
                 return None
-            storage = getattr(each, "_untyped_storage", each)
+            storage: Any = getattr(each, "_untyped_storage", each)
             if storage.device.type != "meta" and part().mark_of_storage(storage._cdata):
                 found.append(storage)
             return True

@@ -67,7 +67,8 @@ class Judge:
         """Of a change: what it would spoil, if anything."""
         action, paths = message["change"], message.get("paths", [])
         if action in ("lend", "share", "read"):
-            return self._note_escape(action, message.get("number"))
+            self._note_escape(action, message.get("number"))
+            return None
         if any(re.match(r"/(dev/(?!shm/)|proc/|sys/)", path) for path in paths):
             return None
         if action == "open":
