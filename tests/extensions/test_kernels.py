@@ -171,3 +171,32 @@ def test_a_library_says_what_it_was_built_for(library, launcher):
     assert done.returncode == 1 and re.search(
         "built for the host driver of torchport.*rebuild it", done.stderr
     )
+
+
+KERNELS_ALONE = """
+namespace own { __global__ void __launch_bounds__(32) fill(int* out, char value) { out[threadIdx.x] = value; } }
+__global__ void overloaded(int*) {}
+__global__ void overloaded(float*) {}
+"""
+LAUNCH_IN_CPP = """
+#include <cuda_runtime.h>
+namespace own { void fill(int*, char); }
+extern "C" int launch(int* out) {
+  char value = 7;
+  void* arguments[] = {&out, &value};
+  return cudaLaunchKernel((void*)own::fill, 1, 2, arguments, 0, nullptr);
+}
+"""
+
+
+def test_a_cpp_file_launches_a_kernel_by_its_address(tmp_path):
+    (tmp_path / "a.cu").write_text(KERNELS_ALONE)
+    (tmp_path / "b.cpp").write_text(LAUNCH_IN_CPP)
+    assert nvcc("-shared", "a.cu", "b.cpp", "-o", "a.so", cwd=tmp_path).returncode == 0
+    code = """import ctypes, sys, torch
+x = torch.zeros(1, dtype=torch.int, device="cuda")
+print(ctypes.CDLL(sys.argv[1]).launch(ctypes.c_void_p(x.data_ptr())), x.item())"""
+    done = run("--check", "-c", code, tmp_path / "a.so")
+    assert done.stdout == "0 7\n" and "a.cu:2" in done.stderr and "[out-of-bounds]" in done.stderr, (
+        done.stderr
+    )

@@ -16,6 +16,7 @@ _CAST = re.compile(
     r"\(\s*(?:const\s+)?void\s*(?:const\s*)?\*\s*\)|\w+_cast\s*<\s*(?:const\s+)?void\s*(?:const\s*)?\*\s*>"
 )
 _OPERAND = re.compile(r"[\s(&]*(?:\w*::)*(\w+)\s*[<),;}]")
+_NOT_FOR_OTHER_FILES = re.compile(r"\b(?:template|static|friend)\b")
 # These mean something only to the parameter that receives them, so they cannot wait in a variable.
 _TYPELESS = re.compile(r"0[lLuU]*$|__null$|\{")
 
@@ -35,7 +36,7 @@ def rewrite(source: Preprocessed) -> int:
     calls = [word for word in source.document.find(_CALLS) if source.scopes.function_at(word.start)]
     for word in calls:
         _rewrite_call(source, word)
-    return seen.total() + len(calls) + _rewrite_casts(source)
+    return seen.total() + len(calls) + _rewrite_casts(source) + _list_unnamed_kernels(source)
 
 
 def _site(name: str, place: Place) -> str:
@@ -96,6 +97,24 @@ def _rewrite_casts(source: Preprocessed) -> int:
     for cast in casts:
         source.replace(Span(*cast.span()), "(void*)(__tp_untyped)")
     return len(casts)
+
+
+def _list_unnamed_kernels(source: Preprocessed) -> int:
+    """A kernel that no function of its file names may be launched from a .cpp file, by its address alone."""
+    document, scopes = source.document, source.scopes
+    kernels = [
+        each
+        for each in scopes.functions
+        if each.is_kernel and not _NOT_FOR_OTHER_FILES.search(document.code, each.start, each.parameters)
+    ]
+    uses = ((word, scopes.function_at(word.start)) for word in document.find({each.name for each in kernels}))
+    named = {word.text for word, function in uses if function and word.start > function.body.start}
+    unnamed = [each for each in kernels if each.name not in named and not each.owner]
+    for kernel in unnamed:
+        asked = f"__tp_probe({kernel.name})"
+        probe = f"[](auto __tp_probe) -> decltype({asked}) {{ return {asked}; }}"
+        source.insert(kernel.body.end, f" static bool __tp_listed_{kernel.start} = __tp_list({probe});")
+    return len(unnamed)
 
 
 def _as_written(place: Place, name: str, repeats: int) -> Place:

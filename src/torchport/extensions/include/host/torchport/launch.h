@@ -278,6 +278,13 @@ struct __tp_untyped {
   operator void*() const { return address; }
   void* address;
 };
+
+// The same for a kernel that only other files launch, unless its name has several meanings.
+template <class Probe>
+bool __tp_list(Probe probe) {
+  if constexpr (std::is_invocable_v<Probe, __tp::AddressOf>) probe([](__tp_untyped) {});
+  return true;
+}
 }  // namespace
 extern "C" {
 extern __attribute__((visibility("hidden"), weak)) const __tp::Variable __start_tp_variables[],
