@@ -174,7 +174,7 @@ def test_a_library_says_what_it_was_built_for(library, launcher):
 
 
 KERNELS_ALONE = """
-namespace own { __global__ void __launch_bounds__(32) fill(int* out, char value) { out[threadIdx.x] = value; } }
+namespace own { __global__ void fill(int* out, char value) { out[threadIdx.x] = value; } }
 __global__ void overloaded(int*) {}
 __global__ void overloaded(float*) {}
 """
