@@ -1,5 +1,5 @@
 # The shared kernels' long suites. DRIVER picks the driver, and ARGS goes to the suite.
-.PHONY: fallbacks test-kernels kernel-conformance compile-conformance kernel-fuzz kernel-fuzz-checked bench-kernels bench-zoo
+.PHONY: fallbacks test-kernels kernel-conformance compile-conformance test-dialect kernel-fuzz kernel-fuzz-checked bench-kernels bench-zoo
 
 fallbacks: setup
 	$(PYTHON) tools/fallbacks.py
@@ -14,6 +14,9 @@ kernel-conformance: setup
 
 compile-conformance: setup
 	TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION=1 $(RUN_ON_KERNELS) tests/kernels/compiled_opinfo.py $(ARGS)
+
+test-dialect: setup amd-toolchain
+	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/test_compile.py -k on_the_dialect $(ARGS)
 
 kernel-fuzz: setup
 	$(RUN_ON_KERNELS) tests/kernels/fuzz.py $(ARGS)

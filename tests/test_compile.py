@@ -47,13 +47,12 @@ def test_drivers_that_run_our_kernels(runner, flags):
     assert flags == OPENCL or re.search(r"support.py:\d+: error: torchport::fused_add_cos_mul_sin", summary)
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-dialect`")
 @pytest.mark.parametrize("flags", [OPENCL, ("--simulate", "gfx942")], ids=" ".join)
 def test_a_compiled_gpt2_trains_on_the_dialect(runner, monkeypatch, flags):
-    """With the dialect's other tests: on the simulator only under TORCHPORT_TEST_LONG."""
+    """With the dialect's other tests."""
     monkeypatch.setenv("TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION", "1")
-    only = "" if IS_LONG or flags == OPENCL else "gpt2"
-    assert not check_the_dialect(runner, flags, "test_dialect.py", only=only)[1]
+    assert not check_the_dialect(runner, flags, "test_dialect.py")[1]
 
 
 @pytest.mark.slow

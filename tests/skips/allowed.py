@@ -66,6 +66,7 @@ ALLOWED = [
     # Too slow for CI.
     Skip("borrowing/test_mock.py::*", "see `make test-borrow`", not IS_LONG),
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", not IS_LONG),
+    Skip("test_compile.py::*", "see `make test-dialect`", not IS_LONG),
     Skip("drivers/*", "see `make test-drivers`", not IS_LONG),
     Skip("extensions/test_amd.py::*", "see `make extensions-on-amd`", not IS_LONG),
     Skip("extensions/ptx/*", "see `make ptx`", not IS_LONG),
