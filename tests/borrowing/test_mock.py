@@ -46,7 +46,8 @@ def test_collectives_ddp_and_fsdp2(runner, mock):
     done = runner.run("--check", "--report", "report.json", *launch, env=mock, timeout=400)
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
     fallbacks = json.loads((runner.folder / "report.json").read_text())["ops"]["fallback"]
-    assert [op for op in fallbacks if op.startswith("c10d::")] == []
+    asked_for_gloo = {"c10d::allreduce_": 2}
+    assert {op: count for op, count in fallbacks.items() if op.startswith("c10d::")} == asked_for_gloo
 
 
 @long

@@ -16,7 +16,34 @@ AS_A_ROCM_BUILD = {
     "tensors.array_interfaces": "DLPack names the device as ROCm's",
 }
 
-ON_THE_MOCK_OF_XPU = {}
+
+def _each(cause, names):
+    return dict.fromkeys(names.split(), cause)
+
+
+# tests/borrowing/test_mirror.py asks a real lender.
+ON_THE_MOCK_OF_XPU = {
+    **_each(
+        "c10 has no external events, and no raw handles of graphs",
+        """graphs.external_event_is_awaited_at_each_replay graphs.external_events_time_a_replay
+        graphs.graph_that_was_not_kept graphs.kept_graph_is_instantiated_on_first_replay""",
+    ),
+    **_each(
+        "the lender answers, and the mock's kernels are the CPU's",
+        "probes.autocast_dtypes probes.dtypes_that_differ_from_cpu graphs.cpu_scalar_tensor_is_frozen",
+    ),
+    **_each(
+        "the lender answers, and the mock's generator is only a counter",
+        """probes.seeded_numbers capture_rules.new_seed generators.bad_states_are_refused
+        generators.cloned_state_is_independent_and_graphsafe_state_is_shared generators.offset_counts_draws
+        generators.state_is_seed_and_offset graphs.capture_does_not_advance_the_generator
+        graphs.registered_generator_replays_like_eager graphs.unregistered_generator""",
+    ),
+    **_each(
+        "the mock has one pool of streams, and as on XPU its first is the default",
+        "probes.stream_pool_wraps_around streams.each_priority_has_its_own_pool",
+    ),
+}
 
 EXPECTED_FAILURES = {
     "host": EVERY_DRIVER,
