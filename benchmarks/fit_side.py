@@ -7,7 +7,6 @@ import runpy
 import sys
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 
 def run(job):
@@ -32,27 +31,27 @@ def tracked(job, is_fake):
     from torch._subclasses import FakeTensorMode
     from torch.distributed._tools.mem_tracker import MemTracker
 
-    tracker, depth = MemTracker(), 0
+    tracker, depth, awaits_backward = MemTracker(), 0, False
 
     # It refuses a second call of a model until its figures by module are dropped. The peak stays.
     def enter(module, arguments):
-        nonlocal depth
-        if not depth and torch._C._current_graph_task_id() < 0 and not torch.is_grad_enabled():
-            tracker.reset_mod_stats()
+        nonlocal depth, awaits_backward
+        if not depth and torch._C._current_graph_task_id() < 0:
+            if not awaits_backward:
+                tracker.reset_mod_stats()
+            awaits_backward |= torch.is_grad_enabled()
         depth += 1
 
     def leave(module, arguments, result):
         nonlocal depth
         depth -= 1
 
-    backward = torch.Tensor.backward
-
-    def backward_and_reset(*arguments, **options):
+    def run_backward(*arguments, backward=torch.Tensor.backward, **options):
+        nonlocal awaits_backward
         backward(*arguments, **options)
-        tracker.reset_mod_stats()
+        awaits_backward = False
 
-    torch.Tensor.backward = backward_and_reset
-    register_optimizer_step_post_hook(lambda *arguments: tracker.reset_mod_stats())
+    torch.Tensor.backward = run_backward
     torch.nn.modules.module.register_module_forward_pre_hook(enter)
     torch.nn.modules.module.register_module_forward_hook(leave, always_call=True)
     with FakeTensorMode(allow_non_fake_inputs=True) if is_fake else contextlib.nullcontext(), tracker:
