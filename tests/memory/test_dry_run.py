@@ -57,7 +57,8 @@ def test_the_answer_for_a_7b_model_that_is_built_on_the_cpu(runner):
     def source(place):
         return example.read_text().splitlines()[place["line"] - 1].strip()
 
-    assert [source(line) for line in device["lines"][:3:2]] == ["optimizer.step()", "loss.backward()"]
+    lines = {line["kind"]: source(line) for line in device["lines"][:4]}
+    assert (lines["optimizer_state"], lines["gradients"]) == ("optimizer.step()", "loss.backward()")
     assert (run["steps"], run["never_ran"], source(run["ended"])) == (
         2,
         ["an evaluation"],
