@@ -15,6 +15,7 @@ def report_of(runner):
     return json.loads((runner.folder / "report.json").read_text())
 
 
+@pytest.mark.slow
 def test_in_one_process(runner):
     flags = "--torchport", "--torchport-dry-run", "--torchport-check", "--torchport-profile=rtx4090"
     done = runner.python(

@@ -58,6 +58,7 @@ def test_a_bad_file_is_refused_with_its_fault(tmp_path, text, words):
         profiles.load(str(tmp_path / "card.json"))
 
 
+@pytest.mark.slow
 def test_an_old_card_refuses_what_it_lacks(runner):
     code = """
         import pytest, torch, torch.nn.functional as F

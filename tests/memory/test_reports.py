@@ -3,6 +3,8 @@
 import html.parser
 import json
 
+import pytest
+
 from torchport.drivers.host import nvidia_smi
 from torchport.settings import Settings
 
@@ -72,6 +74,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_in_one_process(runner):
     program = runner.write("<b>&it's.py", PROGRAM)
     program.write_bytes(b"\xef\xbb\xbf" + program.read_bytes().replace(b"\n", b"\r\n"))

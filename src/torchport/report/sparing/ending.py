@@ -19,7 +19,7 @@ from torchport.toolchain.packages import package_folder
 
 SIGNAL = signal.SIGRTMAX - 3  # from the collector: the judge has stopped some process of the run
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
-_SECONDS_FOR_CHILDREN = 30
+_SECONDS_FOR_CHILDREN = 20
 _MOST_TO_COME, _MOST_CODE = 10, 60
 
 _collectors: list[str] = []  # the first has the judge
@@ -72,7 +72,9 @@ def end(cause: str, why: str) -> NoReturn:
     for child in multiprocessing.active_children() if multiprocessing else ():
         if child.daemon:
             child.kill()
-    deadline = time.monotonic() + _SECONDS_FOR_CHILDREN * (cause != "steps")
+    distributed: Any = sys.modules.get("torch.distributed")
+    may_have_ranks = distributed and distributed.is_available() and distributed.is_initialized()
+    deadline = time.monotonic() + (_SECONDS_FOR_CHILDREN if cause != "steps" or may_have_ranks else 0)
     while time.monotonic() < deadline and any(channel.tell(_collectors[:1], {"has children": os.getpid()})):
         time.sleep(0.05)  # the run is over when its first process is, and they have answers to give
     for stream in (sys.stdout, sys.stderr):
