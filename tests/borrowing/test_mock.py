@@ -12,7 +12,7 @@ from distributed.test_distributed import CHECKS, LAUNCH
 from borrowing import xpu_build
 
 HERE = Path(__file__).parent
-PYTEST = "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"
+PYTEST = "-m", "pytest", "-q", "--tb=short", "--show-capture=stderr", "-p", "no:cacheprovider"
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-borrow`")
 
 

@@ -19,7 +19,7 @@ def install(driver: BorrowedDriver) -> None:
 def _hide_lender(driver: BorrowedDriver) -> None:
     """Libraries that find both names take the lender's, on which autograd no longer works."""
     is_lending, face = driver.part.is_lending, naming.device_type()
-    absent = {"_is_compiled": False, "is_available": False}
+    absent: dict[str, object] = {"_is_compiled": False, "is_available": False}
 
     def show_only_if(lending: bool, module: object, answers: dict[str, object]) -> None:
         for name, answer in answers.items():

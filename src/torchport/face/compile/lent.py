@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchport.dispatch import naming
 from torchport.dispatch.borrowed import BorrowedDriver
+from torchport.dispatch.routes import has_kernel
 from torchport.errors import say_once
 from torchport.face.compile import paths
 from torchport.face.patching import get, replace, wrap
@@ -28,6 +29,31 @@ def _is_lent(value: object, driver: BorrowedDriver) -> bool:
     return isinstance(value, Tensor) and value.device.type == driver.lender
 
 
+def _first_unlent(graph: GraphModule, lender: str) -> object:
+    """An operator that only the face can run, or that would give a twin another storage."""
+    key = lender.upper()
+    for op in tree_leaves([(node.target, node.args[:1]) for node in paths.nodes_of(graph)]):
+        if not isinstance(op, torch._ops.OpOverload) or op.namespace == "prims":
+            continue
+        if not torch._C._dispatch_has_kernel(op.name()):  # such as sym_size, which only a graph has
+            continue
+        is_atens = op.namespace == "aten" and op.overloadpacket is not torch.ops.aten.set_
+        has_any = is_atens and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key)
+        if not (has_any or (op.namespace != "aten" and has_kernel(op.name(), key))):
+            return op
+    return None
+
+
+def _by_operator(graph: GraphModule, why: str) -> _Boxed:
+    say_once(f"torch.compile {why}, so graphs run operator by operator")
+
+    def run(inputs: list[Any]) -> Any:
+        return graph.forward(*inputs)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
 class _Halves:
     """Compiles the forward and the backward of one graph."""
 
@@ -36,6 +62,8 @@ class _Halves:
         self._saved: dict[str, Any] = {}  # the forward's results, by their nodes' names
 
     def compile(self, graph: GraphModule, inputs: Sequence[Any]) -> _Boxed:
+        if op := _first_unlent(graph, self._driver.lender):
+            return _by_operator(graph, f"cannot hand {op} to PyTorch's `{self._driver.lender}` back end")
         values = [node.meta.get("val") for node in graph.graph.nodes]
         device = next(
             (each.device.index for each in tree_leaves([inputs, values]) if naming.is_on_device(each)), -1
@@ -44,13 +72,11 @@ class _Halves:
             with self._compiler.config.patch(self._patches):
                 compiled = self._driver.part.call_on(device, lambda: self._compile_lent(graph, inputs))
         except torch._inductor.exc.InductorError as error:
-            cause = paths.cause_of(error)
-            say_once(f"torch.compile failed in Inductor ({cause}), so graphs run operator by operator")
-            return torch._functorch.aot_autograd.make_boxed_func(graph.forward)  # type: ignore[no-any-return]
+            return _by_operator(graph, f"failed in Inductor ({paths.cause_of(error)})")
         return _lending(self._driver, compiled, device, _mutated_inputs(graph))
 
     def _compile_lent(self, graph: GraphModule, inputs: Sequence[Any]) -> Any:
-        mode = torch._guards.detect_fake_mode(inputs) or torch._guards.TracingContext.get().fake_mode
+        mode: Any = torch._guards.detect_fake_mode(inputs) or torch._guards.TracingContext.get().fake_mode
         lent = self._renamed(graph)
         with mode:
             # What an operator saves for its backward, such as attention's seed, differs between backends.
@@ -64,7 +90,7 @@ class _Halves:
                 results = lent.graph.output_node().all_input_nodes
                 self._saved = {node.name: node.meta.get("val") for node in results}
             self._compiler._recursive_joint_graph_passes(lent)
-            output = lent.graph.output_node()
+            output: Any = lent.graph.output_node()
             # The other half, and autograd, were traced with these strides.
             output.meta["user_visible_output_idxs"] = [
                 index for index, result in enumerate(output.args[0]) if isinstance(result, torch.fx.Node)

@@ -54,7 +54,7 @@ def tag_caches(*facts: object) -> None:
     set_defaults(torch.compiler.config, cache_key_tag=f"torchport {version} {facts}")
 
 
-def _nodes(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
+def nodes_of(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
     return [
         node
         for part in graph.modules()
@@ -64,14 +64,14 @@ def _nodes(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
 
 
 def uses_device(graph: torch.fx.GraphModule, inputs: Sequence[object]) -> bool:
-    values = [node.meta.get(key) for node in _nodes(graph) for key in ("example_value", "val")]
+    values = [node.meta.get(key) for node in nodes_of(graph) for key in ("example_value", "val")]
     return any(map(naming.is_on_device, tree_leaves([inputs, values])))
 
 
 def _first_of(graph: torch.fx.GraphModule, operators: tuple[str, ...]) -> str | None:
     names = (
         node.target.name()
-        for node in _nodes(graph)
+        for node in nodes_of(graph)
         if isinstance(node.target, torch._ops.HigherOrderOperator)
     )
     return next((name for name in names if name.startswith(operators)), None)

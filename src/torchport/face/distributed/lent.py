@@ -127,7 +127,7 @@ class LentLinks(Links):
     def _open_lent(self, group: Any, peers: Peers, device: int, members: Sequence[int]) -> LentCommunicator:
         name = f"torchport/{list(members)}"
         self._opened[key := f"{group.group_name}/{name}"] += 1  # a rank may come again with another card
-        store = dist.PrefixStore(f"{name}/{self._opened[key]}", group.get_group_store())
+        store = _c10d.PrefixStore(f"{name}/{self._opened[key]}", group.get_group_store())
         kind = getattr(_c10d, self._borrowed.facts.process_group)
         backend = self._borrowed.part.call_on(
             device, lambda: kind(store, members.index(peers.rank), len(members))
