@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
 from conformance.launch import IS_LONG
 
+from torchport.drivers.hip import toolchain
 from torchport.source.ptx import table
 
 from ..conftest import HERE, KERNELS
@@ -63,6 +65,29 @@ def test_each_instruction(request, runner, target, every, blocks):
 def test_ptx_in_programs(request, runner, target):
     results = json.loads(run_on(request, runner, target, "-c", BUILD_AND_RUN, "ptx"))
     assert results == dict.fromkeys(re.findall(r"^\w*CASE\((\w+)", (KERNELS / "ptx.cu").read_text(), re.M), 0)
+
+
+MMA = """__global__ void k(float* c, unsigned* a) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%4}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[threadIdx.x]), "r"(a[0]));
+}"""
+
+
+@pytest.mark.parametrize(
+    ("architecture", "instruction"),
+    [
+        pytest.param("gfx942", "v_mfma_f32_16x16x16_f16", marks=pytest.mark.slow),
+        pytest.param("gfx1100", "v_wmma_f32_16x16x16_f16", marks=long),
+    ],
+)
+def test_mma_uses_amds_matrix_units(runner, simulator, architecture, instruction):  # noqa: F811
+    runner.write("k.cu", MMA)
+    done = runner.python("-m", "torchport", "build", "--target", architecture, "k.cu", "-o", ".")
+    assert done.returncode == 0, done.stderr
+    host = (runner.folder / "k.o").read_bytes()
+    (runner.folder / "device.o").write_bytes(host[host.index(b"\x7fELF", 1) :])
+    (objdump, *_) = toolchain.folder().glob("llvm/bin/llvm-objdump*")
+    assert instruction in subprocess.check_output([objdump, "-d", runner.folder / "device.o"], text=True)
 
 
 def test_a_wrong_answer_or_a_stale_record_is_noticed():

@@ -3,7 +3,6 @@
 PTX that is not served becomes a call that stops the build, unless the function around it is never used.
 """
 
-import re
 from collections import ChainMap
 from collections.abc import Callable
 
@@ -20,7 +19,6 @@ from torchport.source.syntax.lexer import Span
 Refuse = Callable[[Preprocessed, str, str], str]
 
 REFUSAL = "torchport refuses: "  # begins the name of a function that only stands for its message
-_ONLY_NVIDIAS = re.compile(r"[=+]?[fdlh]")
 
 
 def complaint(instruction: str) -> str:
@@ -58,7 +56,7 @@ def rewrite(source: Preprocessed, refuse: Refuse) -> None:
             if found and is_ptx:
                 closing = document.brackets.partner.get(document.code.index("(", offset), offset)
                 _refuse(source, refuse, Span(offset, closing + 1), offset, complaint(found.instruction))
-        elif found or (on_device and any(map(_ONLY_NVIDIAS.fullmatch, statement.constraints))):
+        elif found or (on_device and statement.has_nvidias_constraints):
             try:
                 done = translate(statement.template, statement.constraints, lasting.at(offset), offset)
             except PtxError as error:

@@ -15,7 +15,7 @@ from torchport.source.hipify.rewrites import Changes
 from torchport.source.hipify.rewrites.includes import RUNTIME_HEADER
 from torchport.source.hipify.translate import Options, translate
 from torchport.source.reading import SourceError
-from torchport.source.syntax.assembly import foreign_assembly
+from torchport.source.syntax.assembly import may_have_ptx
 from torchport.source.syntax.document import Document
 from torchport.source.syntax.project import Project, Unit
 from torchport.source.tables import names
@@ -75,7 +75,7 @@ def write_view(
             json.dumps({"version": 0, "use-external-names": False, "roots": entries}, ensure_ascii=False)
         )
     )
-    return View(view, uses_cutlass or any(next(foreign_assembly(each.document), None) for each in units))
+    return View(view, uses_cutlass or any(may_have_ptx(each.document) for each in units))
 
 
 def _as_rocm_build(condition: re.Match[str]) -> str:

@@ -46,6 +46,11 @@ class Statement(NamedTuple):
     constraints: list[str]
     operands: list[Span]  # with their brackets
 
+    @property
+    def has_nvidias_constraints(self) -> bool:
+        """No other compiler takes it then, even if its template is empty."""
+        return any(each[-1:] in ("f", "d", "l", "h") for each in self.constraints)
+
     def place_of(self, offset: int) -> int:
         start, place = self.anchors[bisect_right(self.anchors, offset, key=lambda anchor: anchor[0]) - 1]
         return place + offset - start
@@ -87,6 +92,11 @@ def statements(document: Document) -> Iterator[tuple[int, Statement | None]]:
     """Each `asm` by its offset, with None if it is not spelt out."""
     for offset, inside in _brackets(document):
         yield offset, _read(document, offset, inside)
+
+
+def may_have_ptx(document: Document) -> bool:
+    spelt_out = (statement for _, statement in statements(document) if statement)
+    return any(foreign_assembly(document)) or any(each.has_nvidias_constraints for each in spelt_out)
 
 
 def _read(document: Document, offset: int, inside: Span) -> Statement | None:
