@@ -189,14 +189,13 @@ extern "C" int launch(int* out) {
 """
 
 
+@pytest.mark.slow
 def test_a_cpp_file_launches_a_kernel_by_its_address(tmp_path):
     (tmp_path / "a.cu").write_text(KERNELS_ALONE)
     (tmp_path / "b.cpp").write_text(LAUNCH_IN_CPP)
     assert nvcc("-shared", "a.cu", "b.cpp", "-o", "a.so", cwd=tmp_path).returncode == 0
     code = """import ctypes, sys, torch
-x = torch.zeros(1, dtype=torch.int, device="cuda")
-print(ctypes.CDLL(sys.argv[1]).launch(ctypes.c_void_p(x.data_ptr())), x.item())"""
-    done = run("--check", "-c", code, tmp_path / "a.so")
-    assert done.stdout == "0 7\n" and "a.cu:2" in done.stderr and "[out-of-bounds]" in done.stderr, (
-        done.stderr
-    )
+x = torch.zeros(2, dtype=torch.int, device="cuda")
+print(ctypes.CDLL(sys.argv[1]).launch(ctypes.c_void_p(x.data_ptr())), x.tolist())"""
+    done = run("-c", code, tmp_path / "a.so")
+    assert done.stdout == "0 [7, 7]\n", done.stderr

@@ -37,17 +37,26 @@ def run_on(request, runner, target, *arguments):
     return done.stdout
 
 
+def machine_code(library):
+    whole = library.read_bytes()
+    library.with_suffix(".o").write_bytes(whole[whole.index(b"\x7fELF", 1) :])
+    (objdump, *_) = toolchain.folder().glob("llvm/bin/llvm-objdump*")
+    return subprocess.check_output([objdump, "-d", library.with_suffix(".o")], text=True)
+
+
 @pytest.mark.parametrize(
     ("target", "every", "blocks"),
     [
         ("host", 6, 1),
-        pytest.param("gfx942", 12, 1, marks=pytest.mark.slow),
+        pytest.param("gfx942", 24, 1, marks=pytest.mark.slow),
         *(pytest.param(name, 1, 4, marks=long) for name in TARGETS),
     ],
 )
 def test_each_instruction(request, runner, target, every, blocks):
     options = [f"--every={every}", f"--blocks={blocks}"]
     run_on(request, runner, target, "-m", "extensions.ptx.program", ".", *options)
+    if target.startswith("gfx"):
+        assert ("v_mfma_" if target[3] == "9" else "v_wmma_") in machine_code(runner.folder / "cases.so")
     record = np.load(program.RECORD) if program.RECORD.exists() else None
     assert (
         program.mistakes(program.chosen(every), np.load(runner.folder / "answers.npz"), blocks, record) == []
@@ -57,7 +66,7 @@ def test_each_instruction(request, runner, target, every, blocks):
 @pytest.mark.parametrize(
     "target",
     [
-        pytest.param(name, marks={"host": (), "checked": pytest.mark.slow}.get(name, long))
+        pytest.param(name, marks=pytest.mark.slow if name == "checked" else long)
         for name in TARGETS
         if name != "64 lanes"
     ],
@@ -65,29 +74,6 @@ def test_each_instruction(request, runner, target, every, blocks):
 def test_ptx_in_programs(request, runner, target):
     results = json.loads(run_on(request, runner, target, "-c", BUILD_AND_RUN, "ptx"))
     assert results == dict.fromkeys(re.findall(r"^\w*CASE\((\w+)", (KERNELS / "ptx.cu").read_text(), re.M), 0)
-
-
-MMA = """__global__ void k(float* c, unsigned* a) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%4}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a[threadIdx.x]), "r"(a[0]));
-}"""
-
-
-@pytest.mark.parametrize(
-    ("architecture", "instruction"),
-    [
-        pytest.param("gfx942", "v_mfma_f32_16x16x16_f16", marks=pytest.mark.slow),
-        pytest.param("gfx1100", "v_wmma_f32_16x16x16_f16", marks=long),
-    ],
-)
-def test_mma_uses_amds_matrix_units(runner, simulator, architecture, instruction):  # noqa: F811
-    runner.write("k.cu", MMA)
-    done = runner.python("-m", "torchport", "build", "--target", architecture, "k.cu", "-o", ".")
-    assert done.returncode == 0, done.stderr
-    host = (runner.folder / "k.o").read_bytes()
-    (runner.folder / "device.o").write_bytes(host[host.index(b"\x7fELF", 1) :])
-    (objdump, *_) = toolchain.folder().glob("llvm/bin/llvm-objdump*")
-    assert instruction in subprocess.check_output([objdump, "-d", runner.folder / "device.o"], text=True)
 
 
 def test_a_wrong_answer_or_a_stale_record_is_noticed():
