@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import importlib
 
 from torchport import drivers
 from torchport.drivers.host import nvidia_smi
@@ -145,8 +144,12 @@ def main(arguments: list[str]) -> int:
     startup.pass_to_children(settings.encode())
     startup.activate_on_import()
     if settings.driver in ("hip", "opencl") and _builds_packages(program_words):
-        with contextlib.suppress(ImportError):  # it needs setuptools
-            importlib.import_module("torch.utils.cpp_extension")  # which exports their toolkit, for CMake
+        import torch  # noqa: F401  (which activates torchport)
+
+        from torchport.face.api.cpp_extension import toolkit_for
+
+        with contextlib.suppress(TorchportError):  # it comes again if a package needs CUDA
+            toolkit_for(drivers.open_driver(settings), settings).export()  # CMake never imports torch
     return launcher.run(program)
 
 

@@ -25,7 +25,8 @@ def main(encoded_toolkit: str, script: str, *command: str) -> int:
 
 
 def _compile(toolkit: Toolkit, command: Sequence[str]) -> int:
-    ours = [f"-I{folder}" for folder in toolkit.include_folders()[:2]]
+    folders = toolkit.include_folders()
+    ours = [f"-I{folder}" for folder in folders[:2]] + [f"-isystem{folder}" for folder in folders[2:]]
     if ours[0] not in command:
         first_flag = next(at for at, word in enumerate(command) if word.startswith("-"))
         command = [*command[:first_flag], *ours, *command[first_flag:]]

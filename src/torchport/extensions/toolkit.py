@@ -121,7 +121,7 @@ class Toolkit:
         if ninja.exists():
             _write_script(home / "bin" / "ninja", f'{shlex.quote(str(ninja))} "$@"')
         # Other projects' commands need not wait for Python.
-        only_ours = 'case "$*" in *torch/include*|*cudart*) ;; *) exec "$@" ;; esac\n'
+        only_ours = 'case "$*" in *torch/include*|*/toolkit-*|*cudart*) ;; *) exec "$@" ;; esac\n'
         _write_script(home / "bin" / _LAUNCHER, self._start("launcher"), only_ours)
         if not self.target.uses_our_nvcc:
             return

@@ -107,7 +107,7 @@ def _wrap_paths(module: Any, toolkit: Callable[[], Toolkit]) -> None:
 def _wrap_ninja(module: Any, toolkit: Callable[[], Toolkit]) -> None:
     @wrap(module, "_maybe_write")
     def write(original: Any, filename: str, content: str) -> None:
-        if os.fspath(filename).endswith(".ninja") and "\nrule cuda_compile\n" in content:
+        if os.fspath(filename).endswith(".ninja") and re.search("/toolkit-[0-9a-f]+/overlay", content):
             launcher = _for_ninja(str(toolkit().launcher))
             content = _with_less_debugging(content.replace("= $cxx -MMD", f"= {launcher} $cxx -MMD"))
         original(filename, content)
