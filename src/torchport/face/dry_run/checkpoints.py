@@ -12,7 +12,7 @@ import torch
 from torchport.face.dry_run.reads import is_skipped
 from torchport.face.features import Feature
 from torchport.face.holdings import part
-from torchport.face.patching import replace, wrap
+from torchport.face.patching import has, replace, wrap
 from torchport.report.sparing import ending
 
 _MOST_PICKLED_BYTES = 1 << 20
@@ -54,8 +54,9 @@ def install() -> None:
             _refuse(_path_of(f))
         return original(m, f, *given, **named)
 
-    wrap(torch.jit, "save")(save_script)
-    wrap(torch.jit._script.RecursiveScriptModule, "save")(save_script)
+    if has(torch.jit, "save"):  # later releases have no TorchScript files
+        wrap(torch.jit, "save")(save_script)
+        wrap(torch.jit._script.RecursiveScriptModule, "save")(save_script)
     replace(torch, load=torch.serialization.load, save=torch.serialization.save)
     Feature("safetensors in a dry run", package="safetensors").install_after_import(
         "safetensors.torch", _of_safetensors
