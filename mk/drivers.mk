@@ -31,9 +31,10 @@ drivers-on-nvidia: setup amd-headers
 	$(PYTHON) tests/drivers/on_nvidia.py $(ARGS)
 
 .PHONY: test-borrow borrow-on-nvidia
+# With a CUDA build, as TORCH=torch==2.11.0 is, tests/borrowing/test_mirror.py runs too.
 test-borrow: setup
-	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/borrowing/test_mock.py $(ARGS)
+	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/borrowing $(ARGS)
 
 # It needs an NVIDIA GPU, and a CUDA build of PyTorch with torchvision.
 borrow-on-nvidia: setup
-	TORCHPORT_TEST_DRIVER=cuda $(PYTHON) -m pytest tests/borrowing/test_mirror.py $(ARGS)
+	TORCHPORT_TEST_LONG=1 TORCHPORT_TEST_DRIVER=cuda $(PYTHON) -m pytest tests/borrowing/test_mirror.py $(ARGS)

@@ -7,21 +7,23 @@ from pathlib import Path
 
 import pytest
 import torch
-from conformance.launch import DRIVER
+from conformance.launch import DRIVER, IS_LONG
 from watching import stand_in
 
 HERE = Path(__file__).parent
 MIRROR = "--driver", "borrow", "--as", "xpu"
 on_a_gpu = pytest.mark.skipif(DRIVER != "cuda", reason="needs an NVIDIA GPU")
+long = pytest.mark.skipif(not IS_LONG, reason="see `make test-borrow`")
 
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of PyTorch")
 
 
-def test_pytorchs_own_backend_lends(runner, tmp_path):
-    done = runner.run(
-        *MIRROR, "--check", HERE / "mirror.py", env={} if DRIVER == "cuda" else stand_in(tmp_path)
-    )
-    assert done.stdout == "passed\n", done.stderr
+@pytest.mark.parametrize("program", ["mirror.py", pytest.param("mirror_compiling.py", marks=long)])
+def test_pytorchs_own_backend_lends(runner, tmp_path, program):
+    variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": 2}
+    variables |= {} if DRIVER == "cuda" else stand_in(tmp_path)
+    done = runner.run(*MIRROR, "--check", HERE / program, env=variables)
+    assert done.stdout == "passed\n" and "operator by operator" not in done.stderr, done.stderr
 
 
 @on_a_gpu

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from conformance.launch import IS_LONG
 from distributed.test_distributed import CHECKS, LAUNCH
 
@@ -13,6 +14,7 @@ from borrowing import xpu_build
 
 HERE = Path(__file__).parent
 PYTEST = "-m", "pytest", "-q", "--tb=short", "--show-capture=stderr", "-p", "no:cacheprovider"
+pytestmark = pytest.mark.skipif(bool(torch.version.cuda), reason="the mock is made of a CPU build")
 long = pytest.mark.skipif(not IS_LONG, reason="see `make test-borrow`")
 
 
@@ -70,4 +72,4 @@ def test_the_builds_own_name_stays_native(runner, mock):
 
 def test_a_build_with_nothing_to_lend_is_refused(runner):
     done = runner.run("--driver", "borrow", "-c", "import torch")
-    assert done.returncode == 2 and ("Install that build" in done.stderr or "Add `--as xpu`" in done.stderr)
+    assert done.returncode == 2 and "Install that build" in done.stderr

@@ -44,6 +44,7 @@ ALLOWED = [
     Skip("test_vendor_headers.py::*", "*.h is not installed", NO_CUDA_WHEEL),
     Skip("watching/*", "needs a CUDA build of PyTorch", NO_CUDA_WHEEL),
     Skip("borrowing/test_mirror.py::*", "needs a CUDA build of PyTorch", NO_CUDA_WHEEL),
+    Skip("borrowing/test_mock.py::*", "the mock is made of a CPU build"),
     Skip("workflows/test_torchvision.py", "could not import 'torchvision'*", NO_CUDA_WHEEL),
     Skip("workflows/test_newer_calls.py::*", "came with torch 2.*"),
     Skip("test_routes.py::test_the_list_of_fallbacks_*", "the list is of torch 2.13"),
@@ -64,7 +65,7 @@ ALLOWED = [
     Skip("kernels/test_dialect.py::*", "HIPRTC must name libhiprtc.so: *", OUTSIDE_CI),
     Skip("distributed/test_libraries.py::*", "AMD's headers are missing: *", OUTSIDE_CI),
     # Too slow for CI.
-    Skip("borrowing/test_mock.py::*", "see `make test-borrow`", not IS_LONG),
+    Skip("borrowing/*", "see `make test-borrow`", not IS_LONG),
     Skip("distributed/test_libraries.py::*", "see `make test-collectives`", not IS_LONG),
     Skip("test_compile.py::*", "see `make test-dialect`", not IS_LONG),
     Skip("drivers/*", "see `make test-drivers`", not IS_LONG),

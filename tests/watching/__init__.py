@@ -11,4 +11,4 @@ def stand_in(folder):
     library, headers = folder / "libcuda.so.1", package_folder("torch").parent / "nvidia/cu13/include"
     flags = ["-std=c++20", "-w", "-shared", "-fPIC", f"-I{headers}", f"-Wl,-soname,{library.name}"]
     cxx.run_compiler([*flags, Path(__file__).with_name("runtime.cpp"), "-o", library])
-    return {"LD_PRELOAD": str(library), "DISABLE_ADDMM_CUDA_LT": "1"}
+    return {"LD_PRELOAD": str(library), "DISABLE_ADDMM_CUDA_LT": "1", "TRITON_LIBCUDA_PATH": str(folder)}

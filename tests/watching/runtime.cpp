@@ -91,6 +91,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) {
            .maxGridSize = {0x7fffffff, 65535, 65535},
            .major = 9};
   card->multiProcessorCount = 8;
+  card->regsPerMultiprocessor = 1 << 16;
   card->maxThreadsPerMultiProcessor = 2048;
   card->sharedMemPerMultiprocessor = card->sharedMemPerBlockOptin = 48 << 10;
   return cudaSuccess;
@@ -185,6 +186,15 @@ int cuDeviceGetCount(int* count) { return cudaGetDeviceCount(count); }
 int cuDevicePrimaryCtxGetState(int, unsigned* flags, int* is_active) {
   return *flags = 0, answer(is_active, 1);
 }
+int cuCtxGetDevice(int* device) { return cudaGetDevice(device); }
+int cuModuleLoad(void** module) { return make(module); }
+int cuModuleLoadData(void** module) { return make(module); }
+int cuModuleGetFunction(void** function) { return make(function); }
+int cuFuncGetAttribute(int* value, int attribute) {
+  constexpr int kMostThreads = 0, kRegisters = 4;
+  return answer(value, attribute == kMostThreads ? 1024 : attribute == kRegisters ? 32 : 0);
+}
+int cuPointerGetAttribute(void** on_device, int, void* address) { return answer(on_device, address); }
 int cuCtxGetCurrent(void** context) { return make(context); }
 int ncclCommInitRankConfig(void** communicator) { return make(communicator); }
 int ncclCommCount(void*, int* ranks) { return answer(ranks, 1); }
@@ -207,7 +217,17 @@ SUCCEEDS(__cudaGetKernel)
 SUCCEEDS(__cudaLaunchKernel)
 SUCCEEDS(__cudaPopCallConfiguration)
 SUCCEEDS(__cudaPushCallConfiguration)
+SUCCEEDS(cuCtxGetLimit)
+SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuCtxSetLimit)
+SUCCEEDS(cuDevicePrimaryCtxRetain)
+SUCCEEDS(cuFuncSetAttribute)
+SUCCEEDS(cuFuncSetCacheConfig)
+SUCCEEDS(cuGetErrorString)
 SUCCEEDS(cuInit)
+SUCCEEDS(cuLaunchKernel)
+SUCCEEDS(cuLaunchKernelEx)
+SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cublasDestroy_v2)
 SUCCEEDS(cublasGemmEx)
 SUCCEEDS(cublasGetMathMode)
