@@ -121,3 +121,13 @@ def test_a_number_that_was_read_is_looked_for(scene):
     scene.write("metrics.json", b'{"loss": 1.000}'), scene.write("pickled", struct.pack(">d", 1))
     scene.write("notes", b"11.0 seconds with torch 1.0.1")
     assert [os.path.relpath(path) for path in scene.judge.clean_up()] == ["metrics.json", "pickled"]
+
+
+def test_only_an_empty_lock_file_may_be_overwritten(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (held := tmp_path / "data.lock").touch()
+    (pinned := tmp_path / "poetry.lock").write_text("precious")
+    heard = [
+        Judge().hear({"change": "open", "paths": [str(path)], "flags": CREATES}) for path in (held, pinned)
+    ]
+    assert heard == [None, f"overwriting {pinned}"]

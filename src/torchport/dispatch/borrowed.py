@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from torchport import drivers
 from torchport.dispatch import shim
 from torchport.drivers.base import Driver, Kernel, Properties
-from torchport.drivers.borrow import LENDERS
+from torchport.drivers.borrow import LENDERS, capabilities
 from torchport.drivers.tuning import Tuning
 from torchport.errors import TorchportError
 from torchport.settings import Settings
@@ -49,7 +48,7 @@ class BorrowedDriver(Driver):
     name = "borrow"
 
     def __init__(self, settings: Settings) -> None:
-        self.capabilities = drivers.capabilities(settings)
+        self.capabilities = capabilities(settings)
         self.lender = self.capabilities.lender
         self.facts = LENDERS[self.lender]
         self.module: Any = getattr(torch, self.lender)

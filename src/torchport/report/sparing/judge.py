@@ -14,7 +14,7 @@ from torchport.toolchain import cache
 _CACHE_VARIABLES = """TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR TORCH_EXTENSIONS_DIR CUDA_CACHE_PATH
 NUMBA_CACHE_DIR PYTHONPYCACHEPREFIX CCACHE_DIR HF_HUB_CACHE HF_MODULES_CACHE HF_XET_CACHE"""
 _CACHES = "torch_extensions torch/hub torch/kernels ccache matplotlib"
-_CACHE_PATH = re.compile(r"/(__pycache__|\.pytest_cache|torchinductor_[^/]+|\.triton)(/|$)|\.lock$")
+_CACHE_PATH = re.compile(r"/(__pycache__|\.pytest_cache|torchinductor_[^/]+|\.triton)(/|$)")
 _LOG = re.compile(r"(^|[\W_])logs?([\W_]|$)|\.(out|err)$|tfevents", re.IGNORECASE)
 _DATA = re.compile(r"\.(npy|npz|pt|pth|ckpt|bin|dat|raw|pkl|pickle|safetensors|h5|hdf5|arrow|parquet)$")
 _MOST_SEARCHED_BYTES = 1 << 24
@@ -143,7 +143,8 @@ class Judge:
         )
 
     def _is_a_cache(self, path: str) -> bool:
-        return bool(_CACHE_PATH.search(path)) or self._is_nearest(self._caches, path)
+        is_a_lock = path.endswith(".lock") and not (_state(path) or (0,))[0]  # poetry.lock is none
+        return is_a_lock or bool(_CACHE_PATH.search(path)) or self._is_nearest(self._caches, path)
 
     def _is_temporary(self, path: str) -> bool:
         return self._is_nearest(self._temporary, path)
