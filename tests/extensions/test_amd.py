@@ -151,8 +151,10 @@ def test_the_virtual_gpu_says_where_hip_runs(runner):
 
 def test_one_extension_has_one_width_of_warp():
     wide, narrow = (Amd("", "13.0", architectures=(name,)) for name in ("gfx942", "gfx1100"))
-    assert wide.host_flags(["a.hip", "b.cpp"]) == ["-DTORCHPORT_LOGICAL_LANES=64"]
-    assert narrow.host_flags(["a.hip", "b.cu"]) == wide.with_warp(64).host_flags(["a.hip", "b.cu"]) == []
+    assert wide.host_flags(["a.hip", "b.cpp"]) == ["-DTORCHPORT_LOGICAL_LANES=64", "-DTORCHPORT_HIPBLAS"]
+    for alike in (narrow, wide.with_warp(64)):
+        assert alike.host_flags(["a.hip", "b.cu"]) == ["-DTORCHPORT_HIPBLAS"]
+    assert wide.host_flags(["a.cu", "b.cpp"]) == []
     with pytest.raises(TorchportError, match=r"both \.cu files"):
         wide.host_flags(["a.hip", "b.cu"])
     with pytest.raises(TorchportError, match="HIP_VISIBLE_DEVICES"):

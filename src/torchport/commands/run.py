@@ -7,6 +7,7 @@ import dataclasses
 from torchport import drivers
 from torchport.drivers.host import nvidia_smi
 from torchport.errors import TorchportError
+from torchport.extensions.targets import BY_DRIVER
 from torchport.extensions.toolkit import Toolkit
 from torchport.report import channel, supervisor
 from torchport.report.outputs import Outputs
@@ -143,7 +144,9 @@ def main(arguments: list[str]) -> int:
         answering.begin_dry_run(settings)
     startup.pass_to_children(settings.encode())
     startup.activate_on_import()
-    if settings.driver in ("hip", "opencl") and _builds_packages(program_words):
+    target = BY_DRIVER.get(settings.driver)
+    exports_late = target and target.uses_our_nvcc and not target.is_exported_at_start
+    if exports_late and _builds_packages(program_words):
         import torch  # noqa: F401  (which activates torchport)
 
         from torchport.face.api.cpp_extension import toolkit_for
