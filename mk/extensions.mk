@@ -49,7 +49,7 @@ extensions-on-intel: setup spirv-toolchain
 	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_intel.py $(ARGS)
 
 extensions-on-amd: setup amd-toolchain
-	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_amd.py $(ARGS)
+	TORCHPORT_TEST_LONG=1 $(PYTHON) -m pytest tests/extensions/test_amd.py tests/extensions/test_build.py $(ARGS)
 
 # It needs an NVIDIA GPU and nvcc.
 extensions-on-nvidia: setup

@@ -5,7 +5,7 @@ fallbacks: setup
 	$(PYTHON) tools/fallbacks.py
 
 test-kernels: setup
-	TORCHPORT_TEST_LONG=1 TORCHPORT_TEST_DRIVER=$(DRIVER) $(PYTHON) -m pytest tests/kernels $(ARGS)
+	TORCHPORT_TEST_LONG=1 TORCHPORT_TEST_DRIVER=$(DRIVER) HIPRTC="$(wildcard $(abspath $(HIPRTC)))" $(PYTHON) -m pytest tests/kernels $(ARGS)
 
 RUN_ON_KERNELS = $(PYTHON) -m torchport run --driver $(DRIVER) $(if $(filter host,$(DRIVER)),--discrete)
 
@@ -16,7 +16,7 @@ compile-conformance: setup
 	TORCHINDUCTOR_TRITON_DISABLE_DEVICE_DETECTION=1 $(RUN_ON_KERNELS) tests/kernels/compiled_opinfo.py $(ARGS)
 
 test-dialect: setup amd-toolchain
-	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/test_compile.py -k on_the_dialect $(ARGS)
+	TORCHPORT_TEST_LONG=1 $(PYTEST) tests/test_compile.py -k "on_the_dialect or second_process" $(ARGS)
 
 kernel-fuzz: setup
 	$(RUN_ON_KERNELS) tests/kernels/fuzz.py $(ARGS)

@@ -55,7 +55,7 @@ def test_a_compiled_gpt2_trains_on_the_dialect(runner, monkeypatch, flags):
     assert not check_the_dialect(runner, flags, "test_dialect.py")[1]
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-dialect`")
 def test_a_second_process_compiles_nothing(runner, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     program = """

@@ -69,7 +69,7 @@ def test_hiprtc_compiles_every_family(real_rocm, target):
 
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="needs ocloc, from intel-opencl-icd")
-@pytest.mark.parametrize("target", ["pvc", pytest.param("dg2", marks=long)])
-@pytest.mark.slow
+@pytest.mark.parametrize("target", ["pvc", "dg2"])
+@long
 def test_ocloc_compiles_every_family(target):
-    assert cross_compile(target, "family", *["bandwidth"] * IS_LONG)["compiled"] > 30
+    assert cross_compile(target, "family", "bandwidth")["compiled"] > 30

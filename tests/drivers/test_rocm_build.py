@@ -75,7 +75,7 @@ def beside(runner, standin, tmp_path):
     return beside
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 def test_the_virtual_gpu_and_its_checker(runner, beside):
     program = """
         import ctypes, torch
@@ -97,7 +97,7 @@ def test_the_virtual_gpu_and_its_checker(runner, beside):
     assert done.stdout == "None 13.0 2.0\n0 0\nTrue\n" and "stream-race" in done.stderr, done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 def test_hip_shares_the_runtime_of_amds_wheels(runner, beside):
     program = """
         import torch
@@ -117,7 +117,7 @@ def test_the_self_test_on_a_bundled_runtime(beside):
     assert done.stdout.count(f" in {runtime.parent}, hipBLAS, MIOpen") == 2  # for `hip` and for `overlay`
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-drivers`")
 def test_overlay_launches_on_pytorchs_stream_and_memory(runner, beside):
     program = """
         import ctypes, torch

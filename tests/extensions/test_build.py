@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from conformance.launch import IS_LONG
 from drivers import standins
 
 from torchport import TorchportError
@@ -57,7 +58,7 @@ def test_amd_objects_and_their_resources(runner, rocm, target, lanes):
     assert data.startswith(b"\x7fELF") and f"amdgcn-amd-amdhsa--{target}".encode() in data
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make extensions-on-amd`")
 def test_the_api_and_a_pytorch_extension_compile_for_amd(runner, rocm):
     plain = runner.write("host_code.cpp", "#include <cublasLt.h>\n__nv_bfloat16 value;")
     for source in (

@@ -79,7 +79,7 @@ def test_other_sizes_need_no_other_kernels():
 
 @pytest.mark.skipif(not os.environ.get("HIPRTC"), reason="HIPRTC must name libhiprtc.so: see mk/drivers.mk")
 @pytest.mark.parametrize("architecture", ["gfx942"])
-@pytest.mark.slow
+@pytest.mark.skipif(not IS_LONG, reason="see `make test-kernels`")
 def test_hiprtc_compiles_every_family(architecture):
     # In a process of its own, as hipRTC needs a newer C++ library than this one may have loaded.
     subprocess.run(
