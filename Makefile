@@ -4,6 +4,9 @@ TORCH ?= torch==2.13.0
 PYTHON = $(VENV)/bin/python
 PIP = $(PYTHON) -m pip install --quiet
 
+# The tests start Python hundreds of times, and each would compile torchport, or all of PyTorch, again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint setup
 
 demo: $(VENV)/.installed
